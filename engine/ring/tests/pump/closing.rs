@@ -1,0 +1,73 @@
+use std::{io::Write, thread, time::Duration};
+
+use ringmq_codec::WireBuffer;
+use ringmq_ring::{Event, Ring, RingConfig};
+
+use crate::support::*;
+
+#[test]
+fn a_refusal_can_be_read_despite_unread_input() {
+    let mut ring = Ring::new(RingConfig { linger: PATIENCE, ..Default::default() }).unwrap();
+    let (socket, mut peer) = connect(&mut ring);
+    let client = thread::spawn(move || {
+        peer.write_all(&pattern(16 << 20)).unwrap();
+        read_to_end(peer)
+    });
+    assert!(matches!(next(&mut ring), Event::Received { .. }));
+    ring.pause(socket);
+    ring.send(socket, b"first, ".to_vec().into()).unwrap();
+    ring.close(socket, b"refused".to_vec().into());
+    finish_closing(&mut ring);
+    assert_eq!(client.join().unwrap(), b"first, refused");
+}
+
+#[test]
+fn a_peer_that_never_reads_or_closes_cannot_hold_a_closed_socket() {
+    let linger = Duration::from_millis(20);
+    let mut ring = Ring::new(RingConfig { linger, ..Default::default() }).unwrap();
+    let _peers = [0, 32 << 20].map(|len| {
+        let (socket, peer) = connect(&mut ring);
+        ring.close(socket, pattern(len).into());
+        peer
+    });
+    finish_closing(&mut ring);
+    assert_eq!(ring.socket_count(), 0);
+}
+
+#[test]
+fn an_id_is_reused_only_after_its_socket_is_gone() {
+    let mut ring = ring();
+    let (first, peer) = connect(&mut ring);
+    ring.close(first, WireBuffer::default());
+    let (second, other_peer) = connect(&mut ring);
+    assert_ne!(first, second);
+    ring.close(second, WireBuffer::default());
+    drop((peer, other_peer));
+    finish_closing(&mut ring);
+    assert!([first, second].contains(&connect(&mut ring).0));
+}
+
+#[test]
+fn a_release_can_turn_into_a_close_until_it_is_reported() {
+    for waits in 0..3 {
+        let mut ring = ring();
+        let (socket, peer) = connect(&mut ring);
+        ring.release(socket);
+        (0..waits).for_each(|_| ring.wait(Some(Duration::ZERO), Duration::ZERO).unwrap());
+        ring.close(socket, b"bye".to_vec().into());
+        let reader = thread::spawn(|| read_to_end(peer));
+        finish_closing(&mut ring);
+        assert_eq!(reader.join().unwrap(), b"bye");
+    }
+}
+
+#[test]
+fn dropping_a_ring_closes_its_sockets() {
+    let mut ring = ring();
+    let (socket, peer) = connect(&mut ring);
+    ring.send(socket, pattern(32 << 20).into()).unwrap();
+    poll(&mut ring);
+    drop(ring);
+    let bytes = read_to_end(peer);
+    assert!(bytes == pattern(bytes.len()));
+}
