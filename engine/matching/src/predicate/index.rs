@@ -1,0 +1,262 @@
+//! A map from expressions that finds those holding for a message.
+//!
+//! An expression is a path of steps through a decision trie: its equalities first, then its numeric
+//! spans. A search takes only the steps that the message satisfies, each found by a hash lookup or
+//! in [`Spans`], so its cost follows the satisfied steps and not the number of expressions.
+
+use slab::Slab;
+use smallvec::SmallVec;
+
+use super::expression::{Clause, Expression, Test};
+use super::facts::{Facts, Property};
+use super::spans::{Span, Spans};
+use crate::BytesMap;
+
+/// A node's place in the slab. The root, once there is one, has the first.
+type NodeId = usize;
+const ROOT: NodeId = 0;
+
+/// Holds one value for each expression. An empty index owns no memory.
+#[derive(Debug)]
+pub struct PredicateIndex<T> {
+    nodes: Slab<Node<T>>,
+    len: usize,
+}
+
+#[derive(Debug)]
+struct Node<T> {
+    value: Option<T>,
+    /// The steps that lead on, by key. `None` in a leaf.
+    branches: Option<Box<BytesMap<Branch>>>,
+}
+
+/// The steps from one node that test one key.
+#[derive(Debug, Default)]
+struct Branch {
+    equal: BytesMap<NodeId>,
+    within: Spans,
+}
+
+#[derive(Clone, Copy)]
+struct Step<'a> {
+    key: &'a [u8],
+    condition: Condition<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum Condition<'a> {
+    Equal(&'a [u8]),
+    Within(Span),
+}
+
+impl<T> Default for PredicateIndex<T> {
+    fn default() -> Self {
+        Self { nodes: Slab::new(), len: 0 }
+    }
+}
+
+impl<T> PredicateIndex<T> {
+    pub fn get(&self, expression: &Expression) -> Option<&T> {
+        self.nodes[self.find(expression)?].value.as_ref()
+    }
+
+    pub fn get_mut(&mut self, expression: &Expression) -> Option<&mut T> {
+        let node = self.find(expression)?;
+        self.nodes[node].value.as_mut()
+    }
+
+    pub fn get_or_default(&mut self, expression: &Expression) -> &mut T
+    where
+        T: Default,
+    {
+        let leaf = || Node { value: None, branches: None };
+        if self.nodes.is_empty() {
+            self.nodes.insert(leaf());
+        }
+        let node = steps(expression).fold(ROOT, |parent, step| {
+            self.child(parent, step).unwrap_or_else(|| {
+                let child = self.nodes.insert(leaf());
+                self.nodes[parent].link(step, child);
+                child
+            })
+        });
+        self.nodes[node].value.get_or_insert_with(|| {
+            self.len += 1;
+            T::default()
+        })
+    }
+
+    pub fn remove(&mut self, expression: &Expression) -> Option<T> {
+        let mut trail = SmallVec::<[_; 4]>::new();
+        let mut node = ROOT;
+        for step in steps(expression) {
+            trail.push((node, step));
+            node = self.child(node, step)?;
+        }
+        let value = self.nodes[node].value.take()?;
+        self.len -= 1;
+        while let Node { value: None, branches: None } = self.nodes[node] {
+            let Some((parent, step)) = trail.pop() else {
+                *self = Self::default();
+                break;
+            };
+            self.nodes.remove(node);
+            self.nodes[parent].unlink(step);
+            node = parent;
+        }
+        Some(value)
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Every value, in no particular order.
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.nodes.iter().filter_map(|(_, node)| node.value.as_ref())
+    }
+
+    /// Visits the value of each expression that holds, once.
+    pub fn for_each_match<'a>(&'a self, facts: &Facts, mut visit: impl FnMut(&'a T)) {
+        let mut pending = SmallVec::<[&BytesMap<Branch>; 32]>::new();
+        let mut next = self.nodes.get(ROOT).and_then(|root| root.branches.as_deref());
+        while let Some(branches) = next {
+            let mut arrive = |node: NodeId| {
+                let node = &self.nodes[node];
+                if let Some(value) = &node.value {
+                    visit(value);
+                }
+                if let Some(branches) = &node.branches {
+                    pending.push(branches);
+                }
+            };
+            // Going through the smaller side keeps a huge message on a huge index linear.
+            if branches.len() <= facts.len() {
+                for (key, branch) in branches {
+                    if let Some(property) = facts.get(key) {
+                        branch.follow(property, &mut arrive);
+                    }
+                }
+            } else {
+                for property in facts.properties() {
+                    if let Some(branch) = branches.get(property.key()) {
+                        branch.follow(property, &mut arrive);
+                    }
+                }
+            }
+            next = pending.pop();
+        }
+    }
+
+    fn find(&self, expression: &Expression) -> Option<NodeId> {
+        steps(expression).try_fold(ROOT, |parent, step| self.child(parent, step))
+    }
+
+    fn child(&self, parent: NodeId, step: Step) -> Option<NodeId> {
+        let branch = self.nodes.get(parent)?.branches.as_ref()?.get(step.key)?;
+        match step.condition {
+            Condition::Equal(value) => branch.equal.get(value).copied(),
+            Condition::Within(span) => branch.within.get(span),
+        }
+    }
+}
+
+impl<T> Node<T> {
+    fn link(&mut self, step: Step, child: NodeId) {
+        // Most nodes test a single key.
+        let for_one_key = || Box::new(BytesMap::with_capacity_and_hasher(1, Default::default()));
+        let branches = self.branches.get_or_insert_with(for_one_key);
+        let branch = branches.entry(step.key.into()).or_default();
+        match step.condition {
+            Condition::Equal(value) => drop(branch.equal.insert(value.into(), child)),
+            Condition::Within(span) => branch.within.insert(span, child),
+        }
+    }
+
+    fn unlink(&mut self, step: Step) {
+        let Some(branches) = &mut self.branches else { return };
+        let branch = &mut branches[step.key];
+        match step.condition {
+            Condition::Equal(value) => drop(branch.equal.swap_remove(value)),
+            Condition::Within(span) => branch.within.remove(span),
+        }
+        if branch.equal.is_empty() && branch.within.is_empty() {
+            branches.swap_remove(step.key);
+        }
+        self.branches.take_if(|branches| branches.is_empty());
+    }
+}
+
+impl Branch {
+    /// Takes each step that the property satisfies.
+    #[inline]
+    fn follow(&self, property: Property, arrive: &mut impl FnMut(NodeId)) {
+        if self.equal.len() < property.values().len() {
+            let satisfied = self.equal.iter().filter(|(value, _)| property.has_value(value));
+            satisfied.for_each(|(_, &node)| arrive(node));
+        } else {
+            let satisfied = property.values().filter_map(|value| self.equal.get(value));
+            satisfied.for_each(|&node| arrive(node));
+        }
+        if !self.within.is_empty()
+            && let Some(extremes) = property.extremes()
+        {
+            self.within.for_each_match(extremes, arrive);
+        }
+    }
+}
+
+/// The expression's path. Different expressions have different paths.
+fn steps(expression: &Expression) -> impl Iterator<Item = Step<'_>> {
+    let equalities = expression.clauses.iter().filter_map(|clause| match &clause.test {
+        Test::Equals(value) => {
+            Some(Step { key: clause.key.as_bytes(), condition: Condition::Equal(value.as_bytes()) })
+        }
+        Test::Above(_) | Test::Below(_) => None,
+    });
+    equalities.chain(expression.clauses.chunk_by(|a, b| a.key == b.key).flat_map(span_steps))
+}
+
+/// Pairs one key's lower bounds with its upper bounds, the tightest first.
+fn span_steps(clauses: &[Clause]) -> impl Iterator<Item = Step<'_>> {
+    let mut lower_bounds = clauses.iter().rev().filter_map(|clause| match clause.test {
+        Test::Above(limit) => Some(limit),
+        _ => None,
+    });
+    let mut upper_bounds = clauses.iter().filter_map(|clause| match clause.test {
+        Test::Below(limit) => Some(limit),
+        _ => None,
+    });
+    std::iter::from_fn(move || match (lower_bounds.next(), upper_bounds.next()) {
+        (None, None) => None,
+        (above, below) => Some(Step {
+            key: clauses[0].key.as_bytes(),
+            condition: Condition::Within(Span::new(above, below)),
+        }),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn removal_frees_the_nodes_that_no_other_expression_needs() {
+        let [kept, removed @ ..] = ["a=1", "a=1&b=2&v>3", "a=1&v>3&v<9&w<1", "c=1"]
+            .map(|text| Expression::parse(text, 32).unwrap());
+        let mut index = PredicateIndex::<()>::default();
+        for expression in removed.iter().chain([&kept]) {
+            index.get_or_default(expression);
+        }
+        for expression in &removed {
+            assert_eq!(index.remove(expression), Some(()));
+        }
+        assert_eq!(index.nodes.len(), 2);
+        index.remove(&kept);
+        assert_eq!(index.nodes.capacity(), 0);
+    }
+}

@@ -1,0 +1,239 @@
+//! The trie of filters that hold a wildcard.
+//!
+//! Nodes lie in one slab and their literal edges in one hash table, so a node owns no collection
+//! and nothing here recurses. Values have a slab of their own, as most nodes have none.
+
+use std::num::NonZeroU32;
+
+use ahash::RandomState;
+use hashbrown::HashTable;
+use slab::Slab;
+use smallvec::SmallVec;
+
+use crate::filter::{ALL_LEVELS, ONE_LEVEL, is_reserved, levels, split_level};
+
+/// A place in a slab, in four bytes even inside an `Option`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Slot(NonZeroU32);
+
+impl Slot {
+    fn new(index: usize) -> Self {
+        let number = u32::try_from(index + 1).ok().and_then(NonZeroU32::new);
+        Self(number.expect("memory ends before four billion filter levels"))
+    }
+
+    #[inline]
+    fn index(self) -> usize {
+        self.0.get() as usize - 1
+    }
+}
+
+const ROOT: Slot = Slot(NonZeroU32::MIN);
+
+/// How a filter ends at its last node. A final `#` needs no node of its own.
+#[derive(Clone, Copy)]
+enum Ending {
+    Here,
+    AllLevels,
+}
+
+#[derive(Debug)]
+struct Node {
+    parent: Slot,
+    level: SmallVec<[u8; 16]>,
+    literal_children: u32,
+    one_level_child: Option<Slot>,
+    /// Indexed by [`Ending`].
+    values: [Option<Slot>; 2],
+}
+
+impl Node {
+    fn new(parent: Slot, level: &[u8]) -> Self {
+        let level = level.into();
+        Self { parent, level, literal_children: 0, one_level_child: None, values: [None; 2] }
+    }
+
+    #[inline]
+    fn has_children(&self) -> bool {
+        self.literal_children > 0 || self.one_level_child.is_some()
+    }
+
+    #[inline]
+    fn edge(&self) -> (Slot, &[u8]) {
+        (self.parent, &self.level)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct WildcardTrie<T> {
+    nodes: Slab<Node>,
+    /// Every node with a literal level, found by its [`Node::edge`].
+    edges: HashTable<Slot>,
+    hasher: RandomState,
+    values: Slab<T>,
+}
+
+impl<T> Default for WildcardTrie<T> {
+    fn default() -> Self {
+        let mut nodes = Slab::new();
+        nodes.insert(Node::new(ROOT, b""));
+        Self { nodes, edges: HashTable::new(), hasher: RandomState::new(), values: Slab::new() }
+    }
+}
+
+impl<T> WildcardTrie<T> {
+    pub fn len(&self) -> usize {
+        self.values.len()
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.values.iter().map(|(_, value)| value)
+    }
+
+    pub fn get(&self, filter: &[u8]) -> Option<&T> {
+        self.values.get(self.find_value(filter)?.index())
+    }
+
+    pub fn get_mut(&mut self, filter: &[u8]) -> Option<&mut T> {
+        let value = self.find_value(filter)?;
+        self.values.get_mut(value.index())
+    }
+
+    pub fn get_or_default(&mut self, filter: &[u8]) -> &mut T
+    where
+        T: Default,
+    {
+        let node = path(filter).fold(ROOT, |parent, level| {
+            self.child(parent, level).unwrap_or_else(|| self.add_child(parent, level))
+        });
+        let value = self.nodes[node.index()].values[ending(filter) as usize]
+            .get_or_insert_with(|| Slot::new(self.values.insert(T::default())));
+        &mut self.values[value.index()]
+    }
+
+    pub fn remove(&mut self, filter: &[u8]) -> Option<T> {
+        let node = self.find_node(filter)?;
+        let value = self.nodes[node.index()].values[ending(filter) as usize].take()?;
+        self.prune(node);
+        Some(self.values.remove(value.index()))
+    }
+
+    /// Given a filter in place of a topic, this visits the filters that cover it.
+    pub fn for_each_match<'a>(&'a self, topic: &[u8], mut visit: impl FnMut(&'a T)) {
+        // The `+` branches still to walk, each with what is left of the topic there.
+        let mut forks = SmallVec::<[(Slot, Option<&[u8]>); 32]>::new();
+        let mut next = if is_reserved(topic) {
+            let (level, rest) = split_level(topic);
+            self.literal_child(ROOT, level).map(|child| (child, rest))
+        } else {
+            Some((ROOT, Some(topic)))
+        };
+        while let Some((slot, rest)) = next.or_else(|| forks.pop()) {
+            let node = &self.nodes[slot.index()];
+            let mut visit_ending = |ending: Ending| {
+                if let Some(value) = node.values[ending as usize] {
+                    visit(&self.values[value.index()]);
+                }
+            };
+            visit_ending(Ending::AllLevels);
+            next = match rest {
+                None => {
+                    visit_ending(Ending::Here);
+                    None
+                }
+                Some(rest) if rest != ALL_LEVELS && node.has_children() => {
+                    let (level, rest) = split_level(rest);
+                    let literal = self.literal_child(slot, level);
+                    if let (Some(_), Some(fork)) = (literal, node.one_level_child) {
+                        forks.push((fork, rest));
+                    }
+                    literal.or(node.one_level_child).map(|child| (child, rest))
+                }
+                Some(_) => None,
+            };
+        }
+    }
+
+    fn find_value(&self, filter: &[u8]) -> Option<Slot> {
+        self.nodes[self.find_node(filter)?.index()].values[ending(filter) as usize]
+    }
+
+    fn find_node(&self, filter: &[u8]) -> Option<Slot> {
+        path(filter).try_fold(ROOT, |parent, level| self.child(parent, level))
+    }
+
+    fn child(&self, parent: Slot, level: &[u8]) -> Option<Slot> {
+        match level {
+            ONE_LEVEL => self.nodes[parent.index()].one_level_child,
+            _ => self.literal_child(parent, level),
+        }
+    }
+
+    #[inline]
+    fn literal_child(&self, parent: Slot, level: &[u8]) -> Option<Slot> {
+        if self.nodes[parent.index()].literal_children == 0 {
+            return None;
+        }
+        let edge = (parent, level);
+        let is_edge = |child: &Slot| self.nodes[child.index()].edge() == edge;
+        self.edges.find(self.hasher.hash_one(edge), is_edge).copied()
+    }
+
+    fn add_child(&mut self, parent: Slot, level: &[u8]) -> Slot {
+        let child = Slot::new(self.nodes.insert(Node::new(parent, level)));
+        if level == ONE_LEVEL {
+            self.nodes[parent.index()].one_level_child = Some(child);
+        } else {
+            self.nodes[parent.index()].literal_children += 1;
+            let hash = |slot: &Slot| self.hasher.hash_one(self.nodes[slot.index()].edge());
+            self.edges.insert_unique(hash(&child), child, hash);
+        }
+        child
+    }
+
+    /// Removes the node and its ancestors for as long as they lead to no value.
+    fn prune(&mut self, mut slot: Slot) {
+        let is_bare = |node: &Node| !node.has_children() && node.values == [None; 2];
+        while slot != ROOT && is_bare(&self.nodes[slot.index()]) {
+            let node = self.nodes.remove(slot.index());
+            let parent = &mut self.nodes[node.parent.index()];
+            let hash = self.hasher.hash_one(node.edge());
+            match self.edges.find_entry(hash, |&child| child == slot) {
+                Ok(edge) => {
+                    edge.remove();
+                    parent.literal_children -= 1;
+                }
+                Err(_) => parent.one_level_child = None,
+            }
+            slot = node.parent;
+        }
+    }
+}
+
+/// The levels that lead to the filter's last node.
+fn path(filter: &[u8]) -> impl Iterator<Item = &[u8]> {
+    levels(filter).take_while(|&level| level != ALL_LEVELS)
+}
+
+fn ending(filter: &[u8]) -> Ending {
+    if filter.ends_with(ALL_LEVELS) { Ending::AllLevels } else { Ending::Here }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn removal_frees_the_nodes_that_no_other_filter_needs() {
+        let mut trie = WildcardTrie::<()>::default();
+        let removed: [&[u8]; 4] = [b"a/+/c/d/#", b"a/+/c/+", b"+/+", b"#"];
+        trie.get_or_default(b"a/#");
+        for filter in removed {
+            trie.get_or_default(filter);
+        }
+        for filter in removed {
+            assert_eq!(trie.remove(filter), Some(()));
+        }
+        assert_eq!((trie.nodes.len(), trie.edges.len(), trie.len()), (2, 1, 1));
+    }
+}
