@@ -1,0 +1,79 @@
+//! What a shard tells an operator about its clients.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use ringmq_codec::Version;
+
+use crate::Timestamp;
+use crate::storage::SubscriptionRecord;
+
+/// Where a connection comes from and where it came in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    pub address: SocketAddr,
+    pub listener_port: u16,
+}
+
+/// A session's counts since it began, or since the broker started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    pub messages_sent: u64,
+    pub messages_received: u64,
+    pub messages_dropped: u64,
+    pub bytes_sent: u64,
+    pub bytes_received: u64,
+}
+
+/// How a connection ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Departure {
+    pub at: Timestamp,
+    /// One word, EMQX's where it has one: `normal`, `keepalive_timeout`, `takenover`...
+    pub reason: &'static str,
+    /// The cause in a sentence.
+    pub detail: &'static str,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ClientInfo {
+    pub client_id: Arc<str>,
+    pub username: Option<Arc<str>>,
+    pub is_connected: bool,
+    /// Of the latest connection, as are the next four. `None` if there was none since the start.
+    pub endpoint: Option<Endpoint>,
+    pub version: Option<Version>,
+    pub connected_at: Option<Timestamp>,
+    pub keep_alive_seconds: u16,
+    pub clean_start: bool,
+    pub expiry_seconds: u32,
+    pub is_stored: bool,
+    pub created_at: Timestamp,
+    /// The end of the latest connection that has ended.
+    pub departure: Option<Departure>,
+    pub subscription_count: usize,
+    pub inflight_count: usize,
+    pub inflight_max: usize,
+    /// Messages that wait, in memory or in the store.
+    pub queue_len: u64,
+    /// Bytes that wait in memory.
+    pub queue_bytes: usize,
+    pub traffic: Traffic,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SubscriptionInfo {
+    pub client_id: Arc<str>,
+    pub is_stored: bool,
+    pub record: SubscriptionRecord,
+}
+
+impl SubscriptionRecord {
+    /// The filter, with any `$share/` prefix, and the expression.
+    pub fn split(&self) -> (&str, Option<&str>) {
+        match self.filter.split_once('?') {
+            Some((filter, expression)) if self.has_expression => (filter, Some(expression)),
+            _ => (&self.filter, None),
+        }
+    }
+}

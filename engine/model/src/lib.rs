@@ -1,0 +1,20 @@
+//! The plain values that pass between shards, the store and the HTTP gateway.
+
+mod call;
+mod ids;
+mod inspection;
+mod message;
+mod metrics;
+mod settings;
+pub mod storage;
+mod time;
+mod units;
+
+pub use call::{Call, Mqtt3Responder, Outcome, Progress, SyncRequest, Undeliverable};
+pub use ids::{CallId, ConnectionId, MessageId, QueueId, ShardId, ShardSet};
+pub use inspection::{ClientInfo, Departure, Endpoint, SubscriptionInfo, Traffic};
+pub use message::{Author, Message, MessageRef, Retained};
+pub use metrics::{Counter, Counters, Gauge, Gauges, Metric, Tally};
+pub use settings::{MqttSettings, SharedStrategy, Switch};
+pub use time::Timestamp;
+pub use units::{ByteSize, Period, UnitError};

@@ -1,0 +1,87 @@
+use std::num::{NonZeroU16, NonZeroU32};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ByteSize, Period};
+
+/// The `[mqtt]` section. Keys keep EMQX's names where it has one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct MqttSettings {
+    /// Whether `?` in an MQTT 5 subscription starts an expression.
+    pub subscription_message_filter: Switch,
+    /// Clauses in one expression.
+    pub max_filter_clauses: usize,
+    /// Bytes in one packet from a client.
+    pub max_packet_size: ByteSize,
+    /// Bytes in a client id.
+    pub max_clientid_len: usize,
+    /// Levels in a topic name or filter.
+    pub max_topic_levels: usize,
+    /// Topic aliases per connection, in each direction.
+    pub max_topic_alias: u16,
+    /// Subscriptions per session.
+    pub max_subscriptions: usize,
+    /// Unacknowledged QoS 1 and 2 messages to one client, unless its Receive Maximum is lower.
+    pub max_inflight: NonZeroU16,
+    /// Unacknowledged QoS 1 and 2 messages from one client: the broker's Receive Maximum.
+    pub receive_maximum: NonZeroU16,
+    /// Bytes that wait in memory for one client.
+    pub max_client_queue_size: ByteSize,
+    /// Bytes that wait in memory for all clients together.
+    pub max_total_queue_size: ByteSize,
+    /// Messages that wait for one persistent session; newer ones are dropped. Unset, none is.
+    pub max_mqueue_len: Option<u64>,
+    /// How long a reader that fell behind may slow its publishers.
+    pub slow_reader_grace: Period,
+    /// Publishes per second from one client; a faster one is read more slowly.
+    pub max_publish_rate: Option<NonZeroU32>,
+    /// Time from accepting a socket to a complete CONNECT.
+    pub idle_timeout: Period,
+    /// The longest keep-alive, in seconds, for MQTT 5 clients. MQTT 3 has no way to be told.
+    pub server_keepalive: Option<NonZeroU16>,
+    /// How long an MQTT 3 session with Clean Session 0 outlives its connection. Unset, for ever.
+    pub session_expiry_interval: Option<Period>,
+    pub shared_subscription_strategy: SharedStrategy,
+}
+
+impl Default for MqttSettings {
+    fn default() -> Self {
+        const WINDOW: NonZeroU16 = NonZeroU16::new(1024).unwrap();
+        Self {
+            subscription_message_filter: Switch::Disable,
+            max_filter_clauses: 32,
+            max_packet_size: ByteSize::mebibytes(1),
+            max_clientid_len: 65_535,
+            max_topic_levels: 128,
+            max_topic_alias: 1024,
+            max_subscriptions: 10_000,
+            max_inflight: WINDOW,
+            receive_maximum: WINDOW,
+            max_client_queue_size: ByteSize::mebibytes(16),
+            max_total_queue_size: ByteSize::mebibytes(1024),
+            max_mqueue_len: None,
+            slow_reader_grace: Period::seconds(1),
+            max_publish_rate: None,
+            idle_timeout: Period::seconds(15),
+            server_keepalive: None,
+            session_expiry_interval: None,
+            shared_subscription_strategy: SharedStrategy::RoundRobin,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Switch {
+    Enable,
+    Disable,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SharedStrategy {
+    RoundRobin,
+    /// One publisher's messages go to one member, and so keep their order.
+    HashClientid,
+}

@@ -1,0 +1,213 @@
+//! What shards and the store say to each other.
+//!
+//! The store applies [`Commit`]s whole, in the one order in which they were submitted by all
+//! shards, and a crash keeps a prefix of that order. A shard submits its commit before it sends
+//! that turn's batches to other shards, so no effect is ever kept without its cause.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use ringmq_codec::{PacketId, QoS, SubscriptionOptions};
+
+use crate::{Message, MessageId, QueueId, Retained, Timestamp};
+
+/// One turn's work of one shard.
+#[derive(Debug, Default)]
+pub struct Commit {
+    /// Grows with each commit of the shard.
+    pub number: u64,
+    /// The shard waits for [`StoreEvent::Synced`]. Otherwise the sync may be put off briefly.
+    pub is_awaited: bool,
+    pub changes: Vec<Change>,
+    /// Each is answered by one [`StoreEvent::Page`], once this commit is synced.
+    pub fetches: Vec<Fetch>,
+}
+
+/// A change that names a queue or an entry that is gone does nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// Creates a queue or replaces its owner. Subscriptions and incoming ids go unless the new
+    /// owner is a session; entries stay.
+    PutQueue {
+        queue: QueueId,
+        owner: Box<Owner>,
+    },
+    /// Removes a queue with all that belongs to it.
+    DeleteQueue {
+        queue: QueueId,
+    },
+    PutSubscription {
+        queue: QueueId,
+        subscription: Box<SubscriptionRecord>,
+    },
+    DeleteSubscription {
+        queue: QueueId,
+        filter: Arc<str>,
+    },
+    /// The session's client has sent a QoS 2 PUBLISH with this id and not yet released it.
+    PutIncoming {
+        queue: QueueId,
+        id: PacketId,
+    },
+    DeleteIncoming {
+        queue: QueueId,
+        id: PacketId,
+    },
+    /// Positions grow within a queue.
+    Enqueue {
+        queue: QueueId,
+        entry: Entry,
+    },
+    /// Sets [`Entry::is_released`].
+    Release {
+        queue: QueueId,
+        position: u64,
+    },
+    /// Entries leave in any order, though mostly from the front.
+    Dequeue {
+        queue: QueueId,
+        position: u64,
+    },
+    /// An empty payload deletes. `id` matters only to [`Recipient::Retained`].
+    Retain {
+        id: MessageId,
+        retained: Box<Retained>,
+    },
+    /// A QoS 2 message is on its way to other shards, whose commits a crash may cut off. Until
+    /// `EndRouting` the store notes who got it, and recovery reports it as [`Unrouted`].
+    BeginRouting {
+        id: MessageId,
+        message: Box<Retained>,
+    },
+    EndRouting {
+        id: MessageId,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Owner {
+    Session(SessionRecord),
+    /// What a shared group was sent while all its members were away.
+    Group(Arc<str>),
+    /// The queue of a session that ended, kept until its shared entries have moved on.
+    Nobody,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SessionRecord {
+    pub client_id: Arc<str>,
+    /// The verified user that owns the session.
+    pub user: Option<Arc<str>>,
+    /// `u32::MAX` is for ever.
+    pub expiry_seconds: u32,
+    pub created_at: Timestamp,
+    /// `None` while the client is connected.
+    pub disconnected_at: Option<Timestamp>,
+    /// Entries below this position may have reached the client. The store drops an expired entry
+    /// of a session by itself only from here on, and only while the client is disconnected.
+    pub unsent_from: u64,
+    pub will: Option<WillRecord>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WillRecord {
+    pub message: Message,
+    pub delay_seconds: u32,
+    /// The Message Expiry Interval, which runs from publication.
+    pub expiry_seconds: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SubscriptionRecord {
+    /// The whole string, with `$share/` prefix and expression. It is the key.
+    pub filter: Arc<str>,
+    /// Whether the first `?` starts an expression. That depends on the version and the settings
+    /// at the time of SUBSCRIBE.
+    pub has_expression: bool,
+    pub options: SubscriptionOptions,
+    pub identifier: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub position: u64,
+    pub id: MessageId,
+    pub message: Message,
+    pub terms: Terms,
+    /// QoS 2: the client has sent PUBREC, so PUBREL is what remains to be sent.
+    pub is_released: bool,
+}
+
+/// How one receiver gets a message.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Terms {
+    pub qos: QoS,
+    pub retain: bool,
+    pub subscription_ids: Box<[u32]>,
+    /// The shared group through which it came.
+    pub group: Option<Arc<str>>,
+}
+
+/// Asks for the entries of `queue` within `positions`, from the front, until they hold `bytes_max`
+/// (each counting its message's size plus 64). A page holds at least one, if there is one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fetch {
+    /// Returned with the page.
+    pub token: u64,
+    pub queue: QueueId,
+    pub positions: Range<u64>,
+    pub bytes_max: usize,
+}
+
+#[derive(Debug)]
+pub enum StoreEvent {
+    /// The shard's commits up to this number are as safe as the store's mode makes them.
+    Synced(u64),
+    /// `next` is where to go on: the end of the range asked for, if nothing in it is left.
+    Page { token: u64, entries: Vec<Entry>, next: u64 },
+    /// Sent to every shard when the store reaches its quota or its reserve, or has room again.
+    /// Commits are still applied while it is full.
+    Full(bool),
+}
+
+/// All that the store holds, but for the entries of queues.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Recovered {
+    /// Above every queue id and message id that the store has seen.
+    pub first_free_id: u64,
+    /// By id.
+    pub queues: Vec<RecoveredQueue>,
+    /// By topic.
+    pub retained: Vec<Retained>,
+    /// In the order of their `BeginRouting`.
+    pub unrouted: Vec<Unrouted>,
+    pub is_full: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct RecoveredQueue {
+    pub id: QueueId,
+    pub owner: Owner,
+    pub subscriptions: Vec<SubscriptionRecord>,
+    pub incoming: Vec<PacketId>,
+    /// From the first entry to just past the last; there may be gaps. Empty if there are none.
+    pub positions: Range<u64>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Unrouted {
+    pub id: MessageId,
+    pub message: Retained,
+    /// Who got it before the crash, even if it has left their queue since.
+    pub served: Vec<Recipient>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Recipient {
+    /// An `Enqueue` whose terms name no group.
+    Queue(QueueId),
+    /// An `Enqueue` whose terms name this group.
+    Group(Arc<str>),
+    /// A `Retain`.
+    Retained,
+}
