@@ -59,7 +59,8 @@ impl Queues {
         !self.backlog.is_empty() || !self.uring.submission().is_empty()
     }
 
-    /// Whether the kernel says that it holds completions back. It does not always say so.
+    /// Whether the kernel says that it holds completions back. Only a hint: the flag can be clear
+    /// with work left, and can stay set for good with none.
     pub fn has_deferred_work(&mut self) -> bool {
         let submission = self.uring.submission();
         submission.taskrun() || submission.cq_overflow()

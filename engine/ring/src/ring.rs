@@ -210,8 +210,11 @@ impl Ring {
     fn collect(&mut self) -> io::Result<()> {
         loop {
             self.queues.enter()?;
-            let is_drained =
-                self.reap() < FULL_ENTER_COMPLETIONS && !self.queues.has_deferred_work();
+            let is_drained = match self.reap() {
+                0 => true,
+                1..FULL_ENTER_COMPLETIONS => !self.queues.has_deferred_work(),
+                _ => false,
+            };
             let is_full = self.events.len() - self.quiet_events >= EVENTS_PER_TURN_MAX;
             if is_drained || is_full || self.buffers.are_half_spent() {
                 return Ok(());

@@ -93,3 +93,24 @@ fn a_process_holds_many_rings() {
         assert!(matches!(next(ring), Event::Doorbell));
     }
 }
+
+/// Bytes that arrive while deferred work runs can leave the kernel's flag for such work set.
+#[test]
+fn a_wait_ends_after_any_burst_from_another_thread() {
+    const SOCKETS: usize = 8;
+    const BURSTS: usize = 5000;
+    let mut ring = ring();
+    let mut peers: Vec<_> = (0..SOCKETS).map(|_| connect(&mut ring).1).collect();
+    let (answer, answers) = mpsc::channel();
+    thread::spawn(move || {
+        while answers.recv().is_ok() {
+            peers.iter_mut().for_each(|peer| peer.write_all(b"x").unwrap());
+        }
+    });
+    for _ in 0..BURSTS {
+        answer.send(()).unwrap();
+        for _ in 0..SOCKETS {
+            assert!(matches!(next(&mut ring), Event::Received { .. }));
+        }
+    }
+}
