@@ -1,0 +1,296 @@
+//! One TLS connection, on rustls's unbuffered interface.
+
+use std::mem;
+
+use rustls::{
+    CommonState, Error, HandshakeKind,
+    client::UnbufferedClientConnection,
+    pki_types::CertificateDer,
+    server::UnbufferedServerConnection,
+    unbuffered::{ConnectionState, EncodeError, EncryptError, UnbufferedStatus, WriteTraffic},
+};
+use x509_cert::{Certificate, der::Decode};
+
+use crate::{Flow, TlsClient, TlsServer, TransportError, scratch::with_scratch};
+
+/// The largest handshake message, and the record that completes it.
+const UNFINISHED_BYTES_MAX: usize = (64 + 18) << 10;
+const RECORD_BYTES_MAX: usize = 16 << 10;
+/// A header, TLS 1.2's explicit nonce and a tag.
+const RECORD_OVERHEAD_MAX: usize = 5 + 8 + 16;
+
+type Deliver<'a> = &'a mut dyn FnMut(&[u8]) -> Result<Flow, TransportError>;
+
+pub(crate) struct Tls {
+    side: Side,
+    /// Input that rustls has not finished with.
+    unfinished: Vec<u8>,
+    /// What was sent before the handshake allowed it.
+    early: Vec<u8>,
+    /// Kept until the handshake ends.
+    server: Option<TlsServer>,
+    has_failed: bool,
+}
+
+enum Side {
+    Server(UnbufferedServerConnection),
+    Client(UnbufferedClientConnection),
+}
+
+/// What to write once the connection has nothing else to do.
+#[derive(Clone, Copy)]
+enum Errand<'a> {
+    Nothing,
+    Data(&'a [u8]),
+    Close,
+}
+
+enum Step {
+    Again,
+    PeerClosed,
+    /// The handshake needs more input, so the errand was not run.
+    Blocked,
+    Done,
+}
+
+impl Tls {
+    pub fn accept(server: &TlsServer) -> Result<Box<Self>, Error> {
+        let connection = UnbufferedServerConnection::new(server.config.clone())?;
+        Ok(Self::new(Side::Server(connection), Some(server.clone())))
+    }
+
+    pub fn connect(client: &TlsClient) -> Result<Box<Self>, Error> {
+        let TlsClient { config, server_name } = client.clone();
+        Ok(Self::new(Side::Client(UnbufferedClientConnection::new(config, server_name)?), None))
+    }
+
+    fn new(side: Side, server: Option<TlsServer>) -> Box<Self> {
+        Box::new(Self { side, unfinished: vec![], early: vec![], server, has_failed: false })
+    }
+
+    pub fn state(&self) -> &CommonState {
+        match &self.side {
+            Side::Server(connection) => connection,
+            Side::Client(connection) => connection,
+        }
+    }
+
+    pub fn buffered_len(&self) -> usize {
+        self.unfinished.len()
+    }
+
+    pub fn is_resumed(&self) -> bool {
+        self.state().handshake_kind() == Some(HandshakeKind::Resumed)
+    }
+
+    pub fn peer_chain(&self) -> &[CertificateDer<'static>] {
+        self.state().peer_certificates().unwrap_or_default()
+    }
+
+    pub fn peer_common_name(&self) -> Option<String> {
+        let certificate = Certificate::from_der(self.peer_chain().first()?).ok()?;
+        let name = certificate.tbs_certificate().subject().common_name().ok()??;
+        Some(name.value().into_owned())
+    }
+
+    pub fn receive(
+        &mut self,
+        input: &[u8],
+        wire: &mut Vec<u8>,
+        deliver: Deliver,
+    ) -> Result<Flow, TransportError> {
+        // Records are decrypted in place, so the input is copied either way.
+        let flow = if self.unfinished.is_empty() {
+            with_scratch(|records| {
+                records.extend_from_slice(input);
+                let (used, flow) = self.run(records, Errand::Nothing, wire, deliver)?;
+                self.unfinished = records[used..].to_vec();
+                Ok::<_, TransportError>(flow)
+            })?
+        } else {
+            self.unfinished.extend_from_slice(input);
+            self.run_on_unfinished(Errand::Nothing, wire, deliver)?
+        };
+        if flow == Flow::Open && self.unfinished.len() > UNFINISHED_BYTES_MAX {
+            return Err(Error::PeerSentOversizedRecord.into());
+        }
+        if !self.early.is_empty() && !self.state().is_handshaking() {
+            let early = mem::take(&mut self.early);
+            self.send(&early, wire)?;
+        }
+        Ok(flow)
+    }
+
+    pub fn send(&mut self, plain: &[u8], wire: &mut Vec<u8>) -> Result<(), TransportError> {
+        self.run_on_unfinished(Errand::Data(plain), wire, &mut |_| Ok(Flow::Open)).map(drop)
+    }
+
+    pub fn close(&mut self, wire: &mut Vec<u8>) {
+        // A connection that has failed has sent its alert already.
+        let _ = self.run_on_unfinished(Errand::Close, wire, &mut |_| Ok(Flow::Open));
+    }
+
+    fn run_on_unfinished(
+        &mut self,
+        errand: Errand,
+        wire: &mut Vec<u8>,
+        deliver: Deliver,
+    ) -> Result<Flow, TransportError> {
+        let mut records = mem::take(&mut self.unfinished);
+        let (used, flow) = self.run(&mut records, errand, wire, deliver)?;
+        self.unfinished = if used == 0 { records } else { records[used..].to_vec() };
+        Ok(flow)
+    }
+
+    /// Works through `records`, runs the errand, and says how many bytes are used up.
+    fn run(
+        &mut self,
+        records: &mut [u8],
+        errand: Errand,
+        wire: &mut Vec<u8>,
+        deliver: Deliver,
+    ) -> Result<(usize, Flow), TransportError> {
+        if self.has_failed {
+            return Err(Error::HandshakeNotComplete.into());
+        }
+        let (mut used, mut outcome) = (0, Ok(Flow::Open));
+        loop {
+            // After the layer above has ended or failed, the remaining records only need using up.
+            let mut deliver_while_open = |bytes: &[u8]| {
+                if matches!(outcome, Ok(Flow::Open)) {
+                    outcome = deliver(bytes);
+                }
+            };
+            let step = self.side.step(records, &mut used, errand, wire, &mut deliver_while_open);
+            match step.and_then(|step| self.check_resumption().map(|()| step)) {
+                Ok(Step::Again) => {}
+                Ok(Step::PeerClosed) => outcome = outcome.and(Ok(Flow::Ended)),
+                Ok(Step::Blocked) => {
+                    if let Errand::Data(plain) = errand {
+                        self.early.extend_from_slice(plain);
+                    }
+                    break;
+                }
+                Ok(Step::Done) => break,
+                Err(error) => {
+                    self.has_failed = true;
+                    while self.state().wants_write() {
+                        let _ = self.side.step(&mut [], &mut 0, Errand::Nothing, wire, &mut |_| {});
+                    }
+                    return Err(error.into());
+                }
+            }
+        }
+        Ok((used, outcome?))
+    }
+
+    /// Each resumption brings a new ticket, which would let a certificate outlive its expiry. A
+    /// resumption is known from the client's first message, so no data has been delivered yet.
+    fn check_resumption(&mut self) -> Result<(), Error> {
+        if self.server.is_none() || !self.is_resumed() && self.state().is_handshaking() {
+            return Ok(());
+        }
+        match self.server.take() {
+            Some(server) if self.is_resumed() => server.verify(self.peer_chain()),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Side {
+    fn step(
+        &mut self,
+        records: &mut [u8],
+        used: &mut usize,
+        errand: Errand,
+        wire: &mut Vec<u8>,
+        deliver: &mut impl FnMut(&[u8]),
+    ) -> Result<Step, Error> {
+        let records = &mut records[*used..];
+        match self {
+            Self::Server(side) => {
+                obey(side.process_tls_records(records), used, errand, wire, deliver)
+            }
+            Self::Client(side) => {
+                obey(side.process_tls_records(records), used, errand, wire, deliver)
+            }
+        }
+    }
+}
+
+/// Does what rustls asks for.
+fn obey<Data>(
+    status: UnbufferedStatus<Data>,
+    used: &mut usize,
+    errand: Errand,
+    wire: &mut Vec<u8>,
+    deliver: &mut impl FnMut(&[u8]),
+) -> Result<Step, Error> {
+    *used += status.discard;
+    Ok(match status.state? {
+        ConnectionState::ReadTraffic(mut traffic) => {
+            while let Some(record) = traffic.next_record().transpose()? {
+                *used += record.discard;
+                deliver(record.payload);
+            }
+            Step::Again
+        }
+        ConnectionState::EncodeTlsData(mut data) => {
+            fill(wire, 0, |space| {
+                data.encode(space).map_err(|error| match error {
+                    EncodeError::InsufficientSize(short) => Some(short.required_size),
+                    EncodeError::AlreadyEncoded => None,
+                })
+            })?;
+            Step::Again
+        }
+        ConnectionState::TransmitTlsData(data) => {
+            data.done();
+            Step::Again
+        }
+        ConnectionState::WriteTraffic(traffic) => {
+            write(traffic, errand, wire)?;
+            Step::Done
+        }
+        ConnectionState::PeerClosed => Step::PeerClosed,
+        ConnectionState::BlockedHandshake => Step::Blocked,
+        _ => Step::Done,
+    })
+}
+
+fn write<Data>(
+    mut traffic: WriteTraffic<Data>,
+    errand: Errand,
+    wire: &mut Vec<u8>,
+) -> Result<(), Error> {
+    let required = |error| match error {
+        EncryptError::InsufficientSize(short) => Some(short.required_size),
+        EncryptError::EncryptExhausted => None,
+    };
+    match errand {
+        Errand::Nothing => Ok(()),
+        Errand::Data(plain) => {
+            let len = plain.len() + plain.len().div_ceil(RECORD_BYTES_MAX) * RECORD_OVERHEAD_MAX;
+            fill(wire, len, |space| traffic.encrypt(plain, space).map_err(required))
+        }
+        Errand::Close => fill(wire, 0, |space| traffic.queue_close_notify(space).map_err(required)),
+    }
+}
+
+/// Lets `write` append to `wire`. It returns the length written, or else the length that it needs.
+fn fill(
+    wire: &mut Vec<u8>,
+    mut len: usize,
+    mut write: impl FnMut(&mut [u8]) -> Result<usize, Option<usize>>,
+) -> Result<(), Error> {
+    let start = wire.len();
+    loop {
+        wire.resize(start + len, 0);
+        let written = write(&mut wire[start..]);
+        wire.truncate(start + written.unwrap_or(0));
+        match written {
+            Ok(_) => return Ok(()),
+            Err(required) => len = required.ok_or(Error::EncryptError)?,
+        }
+    }
+}

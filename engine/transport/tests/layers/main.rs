@@ -1,0 +1,5 @@
+mod certificates;
+mod proxy;
+mod support;
+mod tls;
+mod websocket;

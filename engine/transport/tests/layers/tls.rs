@@ -1,0 +1,164 @@
+use std::{fs, sync::Arc};
+
+use bytes::Bytes;
+use ringmq_codec::WireBuffer;
+use ringmq_transport::{
+    ClientLayers, Flow, ServerLayers, TlsClient, TlsServer, TlsSettings, TransportError,
+};
+
+use crate::{
+    certificates::Authority,
+    support::{End, exchange},
+};
+
+fn load(settings: &TlsSettings) -> TlsServer {
+    TlsServer::load(settings, &[]).unwrap()
+}
+
+fn ends(client: &TlsClient, server: &TlsServer, websocket: bool) -> (End, End) {
+    let url = websocket.then(|| "wss://localhost/mqtt".to_owned());
+    let server = ServerLayers { proxy_protocol: false, tls: Some(server.clone()), websocket };
+    (End::client(&ClientLayers { tls: Some(client.clone()), websocket: url }), End::server(&server))
+}
+
+/// The server's end after a handshake.
+fn shake(client: &TlsClient, server: &TlsServer) -> Result<End, TransportError> {
+    let (mut client, mut server) = ends(client, server, false);
+    client.send(b"hello");
+    exchange(&mut client, &mut server, 4096)?;
+    assert_eq!(server.plain, b"hello");
+    Ok(server)
+}
+
+#[test]
+fn data_crosses_tls_and_secure_websocket_however_it_is_cut() {
+    let authority = Authority::new();
+    let large: Vec<u8> = (0..70_000_u32).map(|index| (index % 251) as u8).collect();
+    for (websocket, piece_len) in [(false, 1), (false, 5000), (true, 7), (true, 1 << 20)] {
+        let (mut client, mut server) =
+            ends(&authority.client(), &load(&authority.server()), websocket);
+        client.send(b"early");
+        exchange(&mut client, &mut server, piece_len).unwrap();
+        let mut spliced = WireBuffer::from(b"head".to_vec());
+        spliced.splice(Bytes::from(large.clone()));
+        server.transport.send(&spliced, &mut server.wire).unwrap();
+        client.send(&large);
+        client.transport.close(&mut client.wire);
+        exchange(&mut client, &mut server, piece_len).unwrap();
+
+        assert_eq!(server.plain, [b"early", &large[..]].concat());
+        assert_eq!(client.plain, spliced.to_vec());
+        assert_eq!(server.flow, Flow::Ended);
+        assert_eq!(server.transport.buffered_len(), 0);
+    }
+}
+
+#[test]
+fn sending_does_not_disturb_a_record_that_is_half_received() {
+    let authority = Authority::new();
+    let (mut client, mut server) = ends(&authority.client(), &load(&authority.server()), false);
+    exchange(&mut client, &mut server, 4096).unwrap();
+    client.send(b"question");
+    server.receive(&client.wire.drain(..9).collect::<Vec<_>>(), 9).unwrap();
+    server.send(b"news");
+    exchange(&mut client, &mut server, 4096).unwrap();
+    assert_eq!((&server.plain[..], &client.plain[..]), (&b"question"[..], &b"news"[..]));
+}
+
+#[test]
+fn both_versions_resume_and_remember_the_certificate() {
+    let authority = Authority::new();
+    let server = load(&authority.mutual_server());
+    let modern = authority.client_named("device-1", &authority);
+    let mut roots = rustls::RootCertStore::empty();
+    let ca = rustls::pki_types::pem::PemObject::from_pem_file(authority.path("ca.pem"));
+    roots.add(ca.unwrap()).unwrap();
+    let old = rustls::ClientConfig::builder_with_provider(modern.config.crypto_provider().clone())
+        .with_protocol_versions(&[&rustls::version::TLS12])
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_client_cert_resolver(modern.config.client_auth_cert_resolver.clone());
+    for client in [TlsClient { config: Arc::new(old), ..modern.clone() }, modern] {
+        for is_resumed in [false, true, true] {
+            let end = shake(&client, &server).unwrap();
+            assert_eq!(end.transport.is_resumed(), is_resumed);
+            assert_eq!(end.transport.peer_common_name().unwrap(), "device-1");
+        }
+    }
+}
+
+#[test]
+fn mutual_tls_refuses_a_missing_or_foreign_certificate() {
+    let authority = Authority::new();
+    let server = load(&authority.mutual_server());
+    assert!(shake(&authority.client(), &server).is_err());
+    assert!(shake(&authority.client_named("device-1", &Authority::new()), &server).is_err());
+
+    let optional = TlsSettings { fail_if_no_peer_cert: Some(false), ..authority.mutual_server() };
+    let end = shake(&authority.client(), &load(&optional)).unwrap();
+    assert!(!end.transport.has_peer_certificate());
+}
+
+#[test]
+fn a_revocation_reaches_live_connections_and_old_tickets() {
+    let authority = Authority::new();
+    let before = load(&authority.mutual_server());
+    let [stolen, honest] =
+        ["stolen", "honest"].map(|name| authority.client_named(name, &authority));
+    let [stolen_end, honest_end] = [&stolen, &honest].map(|client| shake(client, &before).unwrap());
+    authority.revoke(&["stolen"]);
+    let after = load(&authority.mutual_server());
+
+    honest_end.transport.verify_peer(&after).unwrap();
+    let error = stolen_end.transport.verify_peer(&after).unwrap_err().to_string();
+    assert!(error.contains("Revoked"), "{error}");
+    assert!(shake(&stolen, &after).is_err());
+}
+
+#[test]
+fn alpn_picks_the_servers_preference() {
+    let authority = Authority::new();
+    let mut client = authority.client();
+    Arc::make_mut(&mut client.config).alpn_protocols = vec![b"http/1.1".into(), b"h2".into()];
+    let server = TlsServer::load(&authority.server(), &["h2", "http/1.1"]).unwrap();
+    assert_eq!(shake(&client, &server).unwrap().transport.alpn(), Some(&b"h2"[..]));
+    assert_eq!(shake(&client, &load(&authority.server())).unwrap().transport.alpn(), None);
+}
+
+#[test]
+fn plain_mqtt_on_a_tls_port_gets_an_alert() {
+    let authority = Authority::new();
+    let (_, mut server) = ends(&authority.client(), &load(&authority.server()), false);
+    assert!(server.receive(b"\x10\x0c\0\x04MQTT\x04\x02\0\0\0\0", 64).is_err());
+    server.transport.close(&mut server.wire);
+    assert_eq!((server.wire[0], server.wire.len()), (21, 7));
+}
+
+#[test]
+fn pem_files_load_as_editors_save_them() {
+    let authority = Authority::new();
+    for name in ["ca.pem", "crl.pem", "localhost.pem", "localhost.key"] {
+        let text = fs::read_to_string(authority.path(name)).unwrap().replace('\n', " \t\r\n\r\n  ");
+        fs::write(authority.path(name), format!("\u{feff}{text}")).unwrap();
+    }
+    let client = authority.client_named("device-1", &authority);
+    assert!(shake(&client, &load(&authority.mutual_server())).is_ok());
+}
+
+#[test]
+fn a_bad_file_is_named_with_its_cause() {
+    let authority = Authority::new();
+    authority.client_named("other", &authority);
+    fs::write(authority.path("cut.pem"), "-----BEGIN CERTIFICATE-----\nAAAA\n").unwrap();
+    let with_key = |name| TlsSettings { keyfile: authority.path(name), ..authority.server() };
+    for (settings, message) in [
+        (with_key("absent.key"), "absent.key: No such file"),
+        (with_key("ca.pem"), "ca.pem: holds no unencrypted private key"),
+        (with_key("other.key"), "other.key: is not the key of the first certificate"),
+        (with_key("cut.pem"), "cut.pem: a PEM section is cut short"),
+        (TlsSettings { cacertfile: None, ..authority.mutual_server() }, "but no cacertfile"),
+    ] {
+        let error = TlsServer::load(&settings, &[]).unwrap_err().to_string();
+        assert!(error.contains(message), "{error}");
+    }
+}
