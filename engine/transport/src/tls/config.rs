@@ -9,7 +9,7 @@ use rustls::{
     ClientConfig, ConfigBuilder, ConfigSide, Error, ServerConfig, WantsVerifier, WantsVersions,
     crypto::{
         CryptoProvider,
-        ring::{Ticketer, default_provider},
+        ring::{self, Ticketer},
     },
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::{WebPkiClientVerifier, danger::ClientCertVerifier},
@@ -97,8 +97,12 @@ impl TlsServer {
     }
 }
 
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but builds with only a C compiler"
+)]
 fn provider() -> Arc<CryptoProvider> {
-    Arc::new(default_provider())
+    Arc::new(ring::default_provider())
 }
 
 fn with_versions<Side: ConfigSide>(
