@@ -1,0 +1,137 @@
+//! The loaded files, and the order in which a login meets them.
+
+use std::fmt;
+
+use crate::acl::{AclFile, Permissions};
+use crate::identity::{Identity, Proof};
+use crate::jwt::{self, TokenVerifier};
+use crate::login::{CertificateUse, Denial, Login};
+use crate::password::PasswordFile;
+use crate::settings::AccessSettings;
+use crate::text::{self, LoadError};
+
+/// Everything that decides access. Share it in an `Arc` and replace it whole on a reload.
+///
+/// The default has no files: it admits whomever the listener admits, to every topic.
+#[derive(Default)]
+pub struct Policy {
+    passwords: Option<PasswordFile>,
+    tokens: Option<TokenVerifier>,
+    acl: Option<AclFile>,
+}
+
+/// How one login gets its answer.
+enum Method<'a> {
+    Decided(Result<Option<&'a str>, Denial>),
+    Password { file: &'a PasswordFile, user: &'a str, password: &'a [u8] },
+    Token { verifier: &'a TokenVerifier, token: &'a [u8] },
+}
+
+impl Policy {
+    pub fn load(settings: &AccessSettings) -> Result<Self, LoadError> {
+        let AccessSettings { password_file, acl_file, jwt } = settings;
+        Ok(Self {
+            passwords: password_file
+                .as_ref()
+                .map(|path| text::load(path, PasswordFile::parse))
+                .transpose()?,
+            tokens: jwt.as_ref().map(TokenVerifier::load).transpose()?,
+            acl: acl_file.as_ref().map(|path| text::load(path, AclFile::parse)).transpose()?,
+        })
+    }
+
+    /// Like [`load`](Self::load), but unchanged users who have logged in need no hashing again.
+    pub fn reload(&self, settings: &AccessSettings) -> Result<Self, LoadError> {
+        let policy = Self::load(settings)?;
+        if let (Some(new), Some(old)) = (&policy.passwords, &self.passwords) {
+            new.remember_from(old);
+        }
+        Ok(policy)
+    }
+
+    /// Whether a password file or JWT is configured.
+    pub fn authenticates(&self) -> bool {
+        self.passwords.is_some() || self.tokens.is_some()
+    }
+
+    /// `now_ms` counts from the Unix epoch.
+    pub fn authenticate(&self, login: &Login, now_ms: u64) -> Result<Identity, Denial> {
+        match self.method(login) {
+            Method::Decided(user) => Ok(user?.map_or_else(Identity::anonymous, Identity::named)),
+            Method::Password { file, user, password } => {
+                let hash = file.verify(user, password).ok_or(Denial::WrongCredentials)?;
+                Ok(Identity::verified(Some(user), Proof::Password { hash }))
+            }
+            Method::Token { verifier, token } => Ok(verifier.verify(token, login, now_ms)?),
+        }
+    }
+
+    /// Whether [`authenticate`](Self::authenticate) would hash a password or check a public-key
+    /// signature. Once false for a login, it stays false on this policy.
+    pub fn is_slow(&self, login: &Login) -> bool {
+        match self.method(login) {
+            Method::Decided(_) => false,
+            Method::Password { file, user, password } => !file.remembers(user, password),
+            Method::Token { verifier, .. } => verifier.uses_public_key(),
+        }
+    }
+
+    /// Whether the password or the token key that proved this identity is still in force.
+    /// Expiry is the caller's to watch: see [`Identity::expires_at_ms`].
+    pub fn still_admits(&self, identity: &Identity) -> bool {
+        match identity.proof() {
+            None | Some(Proof::External) => true,
+            Some(Proof::Password { hash }) => {
+                let entry = self.passwords.as_ref().zip(identity.user());
+                entry.and_then(|(file, user)| file.fingerprint(user)) == Some(*hash)
+            }
+            Some(Proof::Token { verifier, .. }) => {
+                self.tokens.as_ref().is_some_and(|tokens| tokens.fingerprint() == *verifier)
+            }
+        }
+    }
+
+    /// `client_id` is the session's, after any assignment by the broker.
+    pub fn permissions(&self, identity: &Identity, client_id: &str) -> Permissions {
+        Permissions::new(self.acl.as_ref(), identity, client_id)
+    }
+
+    fn method<'a>(&'a self, login: &Login<'a>) -> Method<'a> {
+        if login.certificate_name == Some("") && login.certificate_use != CertificateUse::Ignore {
+            return Method::Decided(Err(Denial::NamelessCertificate));
+        }
+        if let Some(user) = login.certificate_name_as(CertificateUse::UserName) {
+            return Method::Decided(Ok(Some(user)));
+        }
+        if !self.authenticates() && login.certificate_name.is_some() {
+            return Method::Decided(Ok(login.certificate_name_as(CertificateUse::ClientId)));
+        }
+        // Some clients cannot leave a field out, and send it empty.
+        let user = login.user_name.unwrap_or_default();
+        let password = login.password.unwrap_or_default();
+        match (&self.passwords, &self.tokens) {
+            _ if user.is_empty() && password.is_empty() => anonymous(login),
+            (None, None) => anonymous(login),
+            (Some(_), Some(verifier)) if jwt::looks_like_token(password) => {
+                Method::Token { verifier, token: password }
+            }
+            (Some(file), _) => Method::Password { file, user, password },
+            (None, Some(verifier)) => Method::Token { verifier, token: password },
+        }
+    }
+}
+
+fn anonymous(login: &Login) -> Method<'static> {
+    Method::Decided(if login.allow_anonymous { Ok(None) } else { Err(Denial::Anonymous) })
+}
+
+impl fmt::Debug for Policy {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Policy")
+            .field("users", &self.passwords.as_ref().map(|file| file.users().count()))
+            .field("has_jwt", &self.tokens.is_some())
+            .field("has_acl", &self.acl.is_some())
+            .finish()
+    }
+}
