@@ -54,6 +54,9 @@ pub struct Target {
     /// The PEM certificates that the broker's must be signed by, for tls and wss
     #[arg(long, value_name = "FILE", required_if_eq_any = [("transport", "tls"), ("transport", "wss")])]
     pub ca_file: Option<PathBuf>,
+    /// Resume TLS sessions, instead of making a full handshake each time
+    #[arg(long)]
+    pub tls_resumption: bool,
     /// The user name of every client
     #[arg(long, value_parser = short_text)]
     pub username: Option<String>,

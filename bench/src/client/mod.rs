@@ -68,7 +68,7 @@ impl<'a> Clients<'a> {
     pub fn new(target: &'a Target, name: String) -> Result<Self> {
         Ok(Self {
             target,
-            endpoint: Endpoint::resolve(&target.mqtt)?,
+            endpoint: Endpoint::mqtt(target)?,
             network: Network::new()?,
             clients: Vec::new(),
             name,

@@ -3,36 +3,100 @@
 use std::{
     io, mem,
     net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
+    sync::Arc,
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, ensure};
 use ringmq_codec::WireBuffer;
 use ringmq_ring::{Event, Ring, RingConfig, SocketId};
+use ringmq_transport::{ClientLayers, Flow, TlsClient, Transport};
+use rustls::client::Resumption;
 use socket2::{Domain, Socket, Type};
+
+use crate::options::{self, Target};
 
 /// Connections to a loopback address come from this many others, so that ports never run short.
 const SOURCE_ADDRESSES: u32 = 250;
 
 /// A listener of the broker.
 pub struct Endpoint {
-    pub address: SocketAddr,
+    address: SocketAddr,
+    layers: ClientLayers,
 }
 
 impl Endpoint {
-    pub fn resolve(host_and_port: &str) -> Result<Self> {
+    pub fn plain(host_and_port: &str) -> Result<Self> {
         let addresses = host_and_port.to_socket_addrs();
         let context = || format!("cannot resolve {host_and_port:?}, which should be HOST:PORT");
         // `localhost` often lists ::1 first, while brokers listen on 127.0.0.1.
         let address = addresses.with_context(context)?.min_by_key(SocketAddr::is_ipv6);
-        Ok(Self { address: address.with_context(context)? })
+        Ok(Self { address: address.with_context(context)?, layers: ClientLayers::default() })
+    }
+
+    pub fn mqtt(target: &Target) -> Result<Self> {
+        use options::Transport::{Tls, Ws, Wss};
+
+        let mut endpoint = Self::plain(&target.mqtt)?;
+        if let (Tls | Wss, Some(ca_file)) = (target.transport, &target.ca_file) {
+            let host = target.mqtt.rsplit_once(':').map_or("", |(host, _)| host);
+            let mut tls = TlsClient::load(host.trim_matches(['[', ']']), ca_file, None)?;
+            if !target.tls_resumption {
+                Arc::make_mut(&mut tls.config).resumption = Resumption::disabled();
+            }
+            endpoint.layers.tls = Some(tls);
+        }
+        if let Ws | Wss = target.transport {
+            endpoint.layers.websocket = Some(format!("ws://{}/mqtt", target.mqtt));
+        }
+        Ok(endpoint)
     }
 }
 
 struct Connection {
     socket: SocketId,
+    transport: Option<Box<Transport>>,
     output: Vec<u8>,
+    /// What the transport has made of earlier output, and has to say itself.
+    wrapped: Vec<u8>,
     is_listed: bool,
+}
+
+impl Connection {
+    /// The buffer that goes to the socket.
+    fn wire(&mut self) -> &mut Vec<u8> {
+        if self.transport.is_some() { &mut self.wrapped } else { &mut self.output }
+    }
+
+    fn wrap_output(&mut self) -> Result<()> {
+        if let Some(transport) = &mut self.transport {
+            let mut plain = WireBuffer::from(mem::take(&mut self.output));
+            transport.send(&plain, &mut self.wrapped)?;
+            plain.clear();
+            self.output = mem::take(plain.tail());
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn unwrap_input(
+        &mut self,
+        input: &[u8],
+        plain: &mut Vec<u8>,
+        receive: impl FnOnce(&[u8], &mut Vec<u8>) -> Result<()>,
+    ) -> Result<()> {
+        let (bytes, flow) = match &mut self.transport {
+            Some(transport) => {
+                plain.clear();
+                let flow = transport.receive(input, plain, &mut self.wrapped);
+                (&plain[..], flow)
+            }
+            None => (input, Ok(Flow::Open)),
+        };
+        receive(bytes, &mut self.output)?;
+        ensure!(flow? == Flow::Open, Hangup);
+        Ok(())
+    }
 }
 
 /// Connections under numbers that the caller picks.
@@ -43,6 +107,8 @@ pub struct Network {
     owners: Vec<usize>,
     /// Connections that may have output.
     to_flush: Vec<usize>,
+    /// Holds input that a transport has unwrapped.
+    plain: Vec<u8>,
     opened: u32,
 }
 
@@ -54,6 +120,7 @@ impl Network {
             connections: Vec::new(),
             owners: Vec::new(),
             to_flush: Vec::new(),
+            plain: Vec::new(),
             opened: 0,
         })
     }
@@ -61,12 +128,14 @@ impl Network {
     pub fn open(&mut self, number: usize, endpoint: &Endpoint) -> Result<()> {
         let address = endpoint.address;
         let socket = self.dial(address).with_context(|| format!("cannot connect to {address}"))?;
+        let mut wrapped = Vec::new();
+        let transport = Transport::connect(&endpoint.layers, &mut wrapped)?;
         let socket = self.ring.adopt(socket.into());
         self.owners.resize(self.owners.len().max(socket.index() + 1), 0);
         self.owners[socket.index()] = number;
         self.connections.resize_with(self.connections.len().max(number + 1), || None);
         self.connections[number] =
-            Some(Connection { socket, output: Vec::new(), is_listed: false });
+            Some(Connection { socket, transport, output: Vec::new(), wrapped, is_listed: false });
         Ok(())
     }
 
@@ -96,10 +165,16 @@ impl Network {
 
     /// Sends the output that is left, and closes. False if the connection was not open.
     pub fn close(&mut self, number: usize) -> bool {
-        let Some(connection) = self.connections.get_mut(number).and_then(Option::take) else {
+        let Some(mut connection) = self.connections.get_mut(number).and_then(Option::take) else {
             return false;
         };
-        self.ring.close(connection.socket, connection.output.into());
+        // A transport that has failed has nothing more to say.
+        if connection.wrap_output().is_ok()
+            && let Some(transport) = &mut connection.transport
+        {
+            transport.close(&mut connection.wrapped);
+        }
+        self.ring.close(connection.socket, mem::take(connection.wire()).into());
         true
     }
 
@@ -116,7 +191,7 @@ impl Network {
         timeout: Duration,
         mut receive: impl FnMut(usize, &[u8], &mut Vec<u8>) -> Result<()>,
     ) -> Result<Vec<(usize, anyhow::Error)>> {
-        self.flush();
+        self.flush()?;
         self.ring.wait(Some(timeout), Duration::ZERO)?;
         let mut failures = Vec::new();
         while let Some(event) = self.ring.next_event() {
@@ -130,37 +205,42 @@ impl Network {
             let connection = self.connections[number].as_mut().expect("the connection is open");
             let outcome = match event {
                 Event::Received { chunk, .. } => {
-                    receive(number, self.ring.received(&chunk), &mut connection.output)
+                    let input = self.ring.received(&chunk);
+                    connection.unwrap_input(input, &mut self.plain, |bytes, output| {
+                        receive(number, bytes, output)
+                    })
                 }
-                Event::Sent { mut buffer, .. } if connection.output.is_empty() => {
-                    connection.output = mem::take(buffer.tail());
+                Event::Sent { mut buffer, .. } if connection.wire().is_empty() => {
+                    *connection.wire() = mem::take(buffer.tail());
                     Ok(())
                 }
                 Event::Ended { error: Some(error), .. } => Err(error.into()),
-                Event::Ended { .. } => Err(anyhow!(Hangup)),
+                Event::Ended { .. } => Err(Hangup.into()),
                 _ => Ok(()),
             };
             if let Err(error) = outcome {
                 self.close(number);
                 failures.push((number, error));
-            } else if !connection.output.is_empty() {
+            } else if !connection.output.is_empty() || !connection.wrapped.is_empty() {
                 self.output(number);
             }
         }
         Ok(failures)
     }
 
-    fn flush(&mut self) {
+    fn flush(&mut self) -> Result<()> {
         for number in self.to_flush.drain(..) {
             let Some(connection) = &mut self.connections[number] else { continue };
             connection.is_listed = false;
-            if !connection.output.is_empty() {
-                let buffer = WireBuffer::from(mem::take(&mut connection.output));
+            connection.wrap_output()?;
+            if !connection.wire().is_empty() {
+                let buffer = WireBuffer::from(mem::take(connection.wire()));
                 if let Err(mut refused) = self.ring.send(connection.socket, buffer) {
-                    connection.output = mem::take(refused.tail());
+                    *connection.wire() = mem::take(refused.tail());
                 }
             }
         }
+        Ok(())
     }
 }
 

@@ -75,7 +75,7 @@ pub fn run(run: &mut Run) -> Result<()> {
         outstanding: 0,
     };
     if over_http {
-        let endpoint = Endpoint::resolve(&run.options.target.http)?;
+        let endpoint = Endpoint::plain(&run.options.target.http)?;
         let mut opening = Opening { requests: &mut requests, endpoint, opened: 0 };
         run.drive("connecting", &mut opening, Until::Done)?;
     }

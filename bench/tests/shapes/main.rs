@@ -1,0 +1,206 @@
+//! The load generator as a process, against a broker that is right or wrong on request.
+
+mod broker;
+
+use std::{
+    io::{BufRead, BufReader, Read, Write},
+    net::{TcpListener, TcpStream},
+    process::{Command, Stdio},
+    thread,
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use broker::{Broker, Fault};
+use ringmq_codec::{
+    Connect, Frame, Packet, PacketId, PropertyId, PropertyList, Publish, QoS, Subscribe, Version,
+};
+use serde_json::{Value, json};
+
+fn command(broker: &Broker, arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ringmq-bench"));
+    command.args(arguments.split(' ')).args(["--json", "--mqtt", &broker.address.to_string()]);
+    command
+}
+
+fn bench(broker: &Broker, arguments: &str) -> Value {
+    let pid = std::process::id().to_string();
+    let mut command = command(broker, arguments);
+    let output = command.args(["--warm-up", "0s", "--duration", "300ms", "--pid", &pid]).output();
+    let output = output.unwrap();
+    let report: Value = serde_json::from_slice(&output.stdout)
+        .unwrap_or_else(|_| panic!("{arguments}: {}", String::from_utf8_lossy(&output.stderr)));
+    assert_eq!(report["ok"], output.status.success());
+    report
+}
+
+fn faults(fault: Fault, arguments: &str) -> Value {
+    let report = bench(&Broker::start(fault), arguments);
+    assert_eq!(report["ok"], false);
+    json!([report["lost"], report["repeated"], report["reordered"]])
+}
+
+#[test]
+fn every_engine_passes_a_correct_broker_and_leaves_nothing_retained() {
+    for arguments in [
+        "pipelined --pairs 2 --window 8 --retain --user-properties 3",
+        "durable --pairs 2 --qos 2 --wildcard --background-subscriptions 150",
+        "fan-out-qos1 --subscribers 3",
+        "fan-in --publishers 6 --window 3",
+        "fleet-paced --pairs 3 --rate 500",
+        "large --pairs 1 --window 1",
+        "filters --publishers 2 --window 4 --predicates 25",
+        "filters --publishers 2 --window 4 --predicates 25 --ranges",
+        "requests-mqtt --callers 5 --devices 2 --window 3 --qos 1 --fresh-response-topics",
+        "idle --clients 20",
+        "connect --clients 2 --rate 100 --persistent",
+        "subscribe --clients 2",
+        "storm --clients 20",
+        "retained --topics 200 --publishers 2",
+    ] {
+        let broker = Broker::start(Fault::None);
+        let report = bench(&broker, arguments);
+        assert_eq!(report["ok"], true, "{report}");
+        let headline = &report["results"][0];
+        assert!(headline["count"].as_u64() > Some(0), "{report}");
+        assert!(headline["latency_microseconds"]["p999"].as_f64() > Some(0.0), "{report}");
+        assert!(headline["broker"]["resident_bytes"].as_u64() > Some(0), "{report}");
+        assert!(broker.state.lock().unwrap().retained.is_empty());
+    }
+}
+
+#[test]
+fn a_lost_message_fails_the_run() {
+    for shape in ["pipelined --pairs 1", "fan-out --subscribers 2", "requests-mqtt --pairs 1"] {
+        let arguments = format!("{shape} --window 8 --patience 2s");
+        assert_eq!(faults(Fault::Lose, &arguments)[0], 1, "{shape}");
+    }
+}
+
+#[test]
+fn a_repeated_message_fails_the_run() {
+    for shape in ["pipelined --pairs 1", "fan-out --subscribers 2", "requests-mqtt --pairs 1"] {
+        assert_eq!(faults(Fault::Repeat, &format!("{shape} --window 8")), json!([0, 1, 0]));
+    }
+}
+
+#[test]
+fn a_reordered_message_fails_the_run() {
+    assert_eq!(faults(Fault::Reorder, "pipelined --pairs 1 --window 8"), json!([0, 0, 1]));
+}
+
+#[test]
+fn a_broker_that_refuses_or_stalls_ends_the_run_with_the_cause() {
+    for (fault, arguments, cause) in [
+        (Fault::Refuse, "ping-pong", "reason code 0x87"),
+        (Fault::Silence, "ping-pong --patience 100ms", "no progress for 100ms"),
+        (Fault::Silence, "storm --clients 5 --patience 100ms", "no progress for 100ms"),
+    ] {
+        let report = bench(&Broker::start(fault), arguments);
+        assert!(report["error"].as_str().unwrap().contains(cause), "{report}");
+    }
+}
+
+#[test]
+fn options_that_cannot_work_are_refused_by_name() {
+    let broker = Broker::start(Fault::None);
+    for (arguments, cause) in [
+        ("pipelined --payload 8", "--payload"),
+        ("pipelined --publishers 2 --subscribers 3", "--pairs"),
+        ("pipelined --transport tls", "--ca-file"),
+        ("filters --mqtt-version 3.1.1", "MQTT 5"),
+        ("requests", "--api-key"),
+    ] {
+        let output = command(&broker, arguments).output().unwrap();
+        assert!(!output.status.success());
+        assert!(String::from_utf8_lossy(&output.stderr).contains(cause), "{arguments}");
+    }
+}
+
+/// Answers each sync request by itself, with `reply` applied to the request's payload.
+fn gateway(reply: fn(&str) -> String) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    let serve = move |stream: TcpStream| -> Option<()> {
+        let mut reader = BufReader::new(&stream);
+        loop {
+            let head = (&mut reader).lines().map_while(Result::ok);
+            let head: Vec<_> = head.take_while(|line| !line.is_empty()).collect();
+            head.iter().find(|line| *line == "Authorization: Basic azpz")?;
+            let length = head.iter().find_map(|line| line.strip_prefix("Content-Length: "))?;
+            let body = (&mut reader).take(length.parse().ok()?);
+            let request = &serde_json::from_reader::<_, Value>(body).ok()?["request"];
+            let payload = BASE64_STANDARD.encode(reply(request["payload"].as_str()?));
+            let body =
+                json!({"response": {"request_id": request["request_id"], "payload": payload}});
+            let length = body.to_string().len();
+            stream.set_nodelay(true).ok()?;
+            // This takes many writes, so the response arrives in pieces.
+            write!(&stream, "HTTP/1.1 200 OK\r\nContent-Length: {length}\r\n\r\n{body}").ok()?;
+        }
+    };
+    thread::spawn(move || {
+        listener.incoming().flatten().for_each(|stream| drop(thread::spawn(move || serve(stream))));
+    });
+    address
+}
+
+#[test]
+fn http_callers_match_each_reply_to_its_request() {
+    let call = |reply| {
+        let arguments = format!("requests --pairs 3 --api-key k:s --http {}", gateway(reply));
+        bench(&Broker::start(Fault::None), &arguments)
+    };
+    let report = call(str::to_owned);
+    assert!(report["ok"] == true && report["results"][0]["count"].as_u64() > Some(0), "{report}");
+    let report = call(|payload| payload.replacen('0', "f", 1));
+    assert!(report["error"].as_str().unwrap().contains("the reply to another"), "{report}");
+}
+
+#[test]
+fn the_device_answers_on_the_response_topic_with_the_correlation_data() {
+    let broker = Broker::start(Fault::None);
+    let mut device =
+        command(&broker, "device --duration 60s").stderr(Stdio::piped()).spawn().unwrap();
+    let mut log = BufReader::new(device.stderr.take().unwrap()).lines();
+    assert!(log.any(|line| line.unwrap() == "answering requests on devices/1001/request"));
+
+    let mut correlation = PropertyList::default();
+    correlation.bytes(PropertyId::CorrelationData, "7");
+    let mut asking = correlation.clone();
+    asking.bytes(PropertyId::ResponseTopic, "answers");
+    let filters = vec![("answers", QoS::AtMostOnce.into())];
+    let mut caller = TcpStream::connect(broker.address).unwrap();
+    for packet in [
+        Packet::Connect(Connect::new(Version::V5, "caller")),
+        Packet::Subscribe(Subscribe {
+            id: PacketId::FIRST,
+            properties: Default::default(),
+            filters,
+        }),
+        Packet::Publish(Publish {
+            topic: b"devices/1001/request",
+            properties: asking.as_properties(),
+            ..Publish::default()
+        }),
+    ] {
+        caller.write_all(&packet.to_vec(Version::V5)).unwrap();
+    }
+    let mut bytes = BufReader::new(caller).bytes().map(Result::unwrap);
+    let mut read_packet = || {
+        let mut packet = Vec::new();
+        while Frame::first(&packet, usize::MAX).unwrap().is_none() {
+            packet.push(bytes.next().unwrap());
+        }
+        packet
+    };
+    let [_connack, _suback, reply] = [read_packet(), read_packet(), read_packet()];
+    device.kill().unwrap();
+    device.wait().unwrap();
+    let expected = Publish {
+        topic: b"answers",
+        properties: correlation.as_properties(),
+        payload: br#"{"result":"ok"}"#,
+        ..Publish::default()
+    };
+    assert_eq!(reply, Packet::Publish(expected).to_vec(Version::V5));
+}
