@@ -43,6 +43,8 @@ pub struct MqttSettings {
     /// How long an MQTT 3 session with Clean Session 0 outlives its connection. Unset, for ever.
     pub session_expiry_interval: Option<Period>,
     pub shared_subscription_strategy: SharedStrategy,
+    /// Time between the statistics under `$SYS`. At 0 there are none.
+    pub sys_interval: Period,
 }
 
 impl Default for MqttSettings {
@@ -67,6 +69,7 @@ impl Default for MqttSettings {
             server_keepalive: None,
             session_expiry_interval: None,
             shared_subscription_strategy: SharedStrategy::RoundRobin,
+            sys_interval: Period::seconds(60),
         }
     }
 }
