@@ -246,6 +246,11 @@ pub struct PropertyList(Vec<u8>);
 
 impl PropertyList {
     #[inline]
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self(Vec::with_capacity(bytes))
+    }
+
+    #[inline]
     pub fn as_properties(&self) -> Properties<'_> {
         Properties(&self.0)
     }
