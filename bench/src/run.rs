@@ -34,6 +34,7 @@ pub enum Until<'a> {
     Done,
     /// As `Done`, but no more is offered.
     Drained,
+    /// Endless until this says so, and then as `Drained`.
     Told(&'a dyn Fn() -> bool),
 }
 
@@ -105,7 +106,7 @@ impl<'a> Run<'a> {
         })
     }
 
-    pub fn drive(&mut self, phase: &str, load: &mut impl Load, until: Until) -> Result<()> {
+    pub fn drive(&mut self, phase: &str, load: &mut impl Load, mut until: Until) -> Result<()> {
         let start = self.tally.tick();
         let mut progress = Progress::new(phase, &self.tally, self.shows_progress);
         // Repeats and pings are no progress, or a broker could keep a run going for ever.
@@ -120,7 +121,10 @@ impl<'a> Run<'a> {
                     None => return Ok(()),
                 },
                 Until::Done | Until::Drained if is_settled => return Ok(()),
-                Until::Told(is_over) if is_over() => return Ok(()),
+                Until::Told(is_over) if is_over() => {
+                    until = Until::Drained;
+                    continue;
+                }
                 _ => {}
             }
 

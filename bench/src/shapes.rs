@@ -161,7 +161,7 @@ static SHAPES: &[Shape] = &[
     // A full accept queue makes the kernel retry a connection after ever longer waits.
     shape("storm", "15,000 clients connect at once, beside a pair at 1,000 messages/s", Parameters {
         clients: 15_000, rate: 1000, patience: Duration::from_secs(40),
-        ..base(Engine::Storm, 1, 1, 256)
+        ..base(Engine::Storm, 1, 1, u16::MAX as usize)
     }),
     shape("retained", "Publish 100,000 retained messages, then replay them to 4 subscribers",
         Parameters { topics: 100_000, ..base(Engine::Retained, 16, 4, 64) }),

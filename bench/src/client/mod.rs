@@ -97,7 +97,7 @@ impl<'a> Clients<'a> {
 
     /// Starts to connect. [`Signal::Ready`] follows.
     pub fn join(&mut self, client: usize, mut profile: Profile) -> Result<()> {
-        self.network.open(client, &self.endpoint)?;
+        self.network.open(client, &mut self.endpoint)?;
         self.connected += 1;
         self.joined += 1;
         profile.client_id.get_or_insert_with(|| format!("bench{}{}", self.name, self.joined));
@@ -107,7 +107,7 @@ impl<'a> Clients<'a> {
     }
 
     /// Opens a connection whose input is passed on as [`Signal::Bytes`].
-    pub fn join_raw(&mut self, client: usize, endpoint: &Endpoint) -> Result<()> {
+    pub fn join_raw(&mut self, client: usize, endpoint: &mut Endpoint) -> Result<()> {
         self.network.open(client, endpoint)?;
         self.connected += 1;
         Ok(())

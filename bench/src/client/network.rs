@@ -1,6 +1,7 @@
 //! The byte path: sockets on the ring, and the transport over each.
 
 use std::{
+    collections::HashMap,
     io, mem,
     net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
     sync::Arc,
@@ -18,11 +19,15 @@ use crate::options::{self, Target};
 
 /// Connections to a loopback address come from this many others, so that ports never run short.
 const SOURCE_ADDRESSES: u32 = 250;
+const TICKETS: usize = 32;
 
 /// A listener of the broker.
 pub struct Endpoint {
     address: SocketAddr,
     layers: ClientLayers,
+    /// With TLS resumption, each connection number keeps its own tickets, as a device would. A
+    /// shared store holds too few for many handshakes at once.
+    resuming: Option<HashMap<usize, ClientLayers>>,
 }
 
 impl Endpoint {
@@ -31,7 +36,11 @@ impl Endpoint {
         let context = || format!("cannot resolve {host_and_port:?}, which should be HOST:PORT");
         // `localhost` often lists ::1 first, while brokers listen on 127.0.0.1.
         let address = addresses.with_context(context)?.min_by_key(SocketAddr::is_ipv6);
-        Ok(Self { address: address.with_context(context)?, layers: ClientLayers::default() })
+        Ok(Self {
+            address: address.with_context(context)?,
+            layers: ClientLayers::default(),
+            resuming: None,
+        })
     }
 
     pub fn mqtt(target: &Target) -> Result<Self> {
@@ -41,15 +50,25 @@ impl Endpoint {
         if let (Tls | Wss, Some(ca_file)) = (target.transport, &target.ca_file) {
             let host = target.mqtt.rsplit_once(':').map_or("", |(host, _)| host);
             let mut tls = TlsClient::load(host.trim_matches(['[', ']']), ca_file, None)?;
-            if !target.tls_resumption {
-                Arc::make_mut(&mut tls.config).resumption = Resumption::disabled();
-            }
+            Arc::make_mut(&mut tls.config).resumption = Resumption::disabled();
+            endpoint.resuming = target.tls_resumption.then(HashMap::new);
             endpoint.layers.tls = Some(tls);
         }
         if let Ws | Wss = target.transport {
             endpoint.layers.websocket = Some(format!("ws://{}/mqtt", target.mqtt));
         }
         Ok(endpoint)
+    }
+
+    fn layers(&mut self, number: usize) -> &ClientLayers {
+        let Some(resuming) = &mut self.resuming else { return &self.layers };
+        resuming.entry(number).or_insert_with(|| {
+            let mut layers = self.layers.clone();
+            if let Some(tls) = &mut layers.tls {
+                Arc::make_mut(&mut tls.config).resumption = Resumption::in_memory_sessions(TICKETS);
+            }
+            layers
+        })
     }
 }
 
@@ -125,11 +144,11 @@ impl Network {
         })
     }
 
-    pub fn open(&mut self, number: usize, endpoint: &Endpoint) -> Result<()> {
+    pub fn open(&mut self, number: usize, endpoint: &mut Endpoint) -> Result<()> {
         let address = endpoint.address;
         let socket = self.dial(address).with_context(|| format!("cannot connect to {address}"))?;
         let mut wrapped = Vec::new();
-        let transport = Transport::connect(&endpoint.layers, &mut wrapped)?;
+        let transport = Transport::connect(endpoint.layers(number), &mut wrapped)?;
         let socket = self.ring.adopt(socket.into());
         self.owners.resize(self.owners.len().max(socket.index() + 1), 0);
         self.owners[socket.index()] = number;

@@ -163,7 +163,6 @@ pub fn storm(run: &mut Run) -> Result<()> {
             warming_up.send(())?;
             let is_over = || stormed.try_recv() != Err(mpsc::TryRecvError::Empty);
             run.measure("deliveries", &mut flow, Until::Told(&is_over))?;
-            run.drive("draining", &mut flow, Until::Drained)?;
             flow.clean_up(&mut run)?;
             run.disconnect()?;
             Ok((run.measurements, run.tally.faults))

@@ -261,7 +261,7 @@ impl Load for Opening<'_, '_> {
     fn offer(&mut self, clients: &mut Clients, now: Time) -> Result<Option<Time>> {
         let numbers = self.requests.numbers.clone();
         while self.opened < numbers.len() && self.requests.outstanding < HANDSHAKES_MAX as u64 {
-            clients.join_raw(numbers.start + self.opened, &self.endpoint)?;
+            clients.join_raw(numbers.start + self.opened, &mut self.endpoint)?;
             self.requests.call(self.opened, None, now, clients);
             self.opened += 1;
         }
