@@ -73,8 +73,13 @@ impl TokenVerifier {
             validation.set_audience(&[audience]);
             validation.required_spec_claims.insert("aud".into());
         }
-        // A change to any check ends the sessions it verified. Moving the key's file does not.
-        let checks = JwtSettings { secret_file: None, public_key_file: None, ..settings.clone() };
+        // A change to any check ends the sessions it verified. How the key is stored does not.
+        let checks = JwtSettings {
+            secret_file: None,
+            secret_base64_encoded: false,
+            public_key_file: None,
+            ..settings.clone()
+        };
         let fingerprint =
             Fingerprint::of(&[format!("{checks:?}").as_bytes(), key::bytes(&key)].concat());
         Ok(Self { settings: checks, key, validation, fingerprint })
