@@ -1,0 +1,50 @@
+//! What the store's thread asks of the place where things are kept.
+
+use std::time::Instant;
+
+use ringmq_model::storage::{Change, Fetch, StoreEvent};
+use ringmq_model::{QueueId, Timestamp};
+
+use crate::error::Result;
+use crate::ledger::Ledger;
+use crate::quota::{Quota, Usage};
+
+/// The position of an entry, and when its message expires.
+pub(crate) type Lifetime = (u64, Option<Timestamp>);
+
+/// The provided methods suit a backend without files.
+pub(crate) trait Backend: Send + 'static {
+    fn ledger(&mut self) -> &mut Ledger;
+
+    fn apply(&mut self, change: &Change);
+
+    fn fetch(&mut self, fetch: &Fetch) -> Result<StoreEvent>;
+
+    /// Up to `count` entries of a queue, from a position on.
+    fn lifetimes(&mut self, queue: QueueId, from: u64, count: usize) -> Result<Vec<Lifetime>>;
+
+    fn usage(&mut self) -> Result<Usage>;
+
+    /// Whether enough has been applied that it should be written before more is.
+    fn is_write_due(&self) -> bool {
+        false
+    }
+
+    /// Hands what was applied to the kernel, as one whole. False if there was nothing to write.
+    fn write(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn sync(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Housekeeping, after a write. Returns when to call again, should nothing happen until then.
+    fn tend(&mut self, _quota: &Quota) -> Result<Option<Instant>> {
+        Ok(None)
+    }
+
+    fn close(&mut self) -> Result<()> {
+        Ok(())
+    }
+}

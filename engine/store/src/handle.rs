@@ -1,0 +1,115 @@
+//! Opening, starting and stopping the store.
+
+use std::path::Path;
+use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+
+use ringmq_model::ShardId;
+use ringmq_model::storage::{Commit, Recovered, StoreEvent};
+
+use crate::backend::Backend;
+use crate::error::{Result, run_or_exit};
+use crate::quota::Quota;
+use crate::worker::{Input, Notify, Worker};
+use crate::{MemoryStore, Mode, StoreSettings, StoreStats};
+
+/// A store that is open, and holds its directory, but takes no commits yet.
+pub struct Store {
+    start: Box<dyn FnOnce(usize, Notify) -> StoreHandle + Send>,
+}
+
+impl Store {
+    /// Creates the store or recovers it. `memory` mode does not touch `directory`.
+    pub fn open(directory: &Path, settings: &StoreSettings) -> Result<(Self, Recovered)> {
+        settings.check()?;
+        match settings.mode {
+            Mode::Memory => Self::new(MemoryStore::default(), Recovered::default(), settings),
+            Mode::Sync | Mode::Periodic => {
+                let cause = std::io::Error::other("only store.mode = \"memory\" is available");
+                Err(crate::StoreError::Io { action: "open", path: directory.into(), cause })
+            }
+        }
+    }
+
+    fn new(
+        mut backend: impl Backend,
+        recovered: Recovered,
+        settings: &StoreSettings,
+    ) -> Result<(Self, Recovered)> {
+        let usage = backend.usage()?;
+        let quota = Quota::new(settings, usage);
+        let is_full = quota.is_full;
+        let stats =
+            StoreStats { size: usage.size, quota: quota.size_max, is_full, ..Default::default() };
+        let settings = settings.clone();
+        let start = Box::new(move |shard_count, notify| {
+            let worker = Worker::new(backend, quota, &settings, stats.clone(), shard_count, notify);
+            StoreHandle::spawn(worker, stats)
+        });
+        Ok((Self { start }, Recovered { is_full, ..recovered }))
+    }
+
+    /// Starts the store's thread, which calls `notify`. If that thread fails it ends the process.
+    pub fn start(
+        self,
+        shard_count: usize,
+        notify: impl Fn(ShardId, StoreEvent) + Send + Sync + 'static,
+    ) -> StoreHandle {
+        (self.start)(shard_count, Box::new(notify))
+    }
+}
+
+/// Dropping the last one stops the store.
+#[derive(Clone)]
+pub struct StoreHandle(Arc<Running>);
+
+struct Running {
+    inputs: Sender<Input>,
+    stats: Arc<Mutex<StoreStats>>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl StoreHandle {
+    fn spawn(worker: Worker<impl Backend>, stats: StoreStats) -> Self {
+        let (inputs, receiver) = mpsc::channel();
+        let stats = Arc::new(Mutex::new(stats));
+        let published = stats.clone();
+        let thread = thread::Builder::new()
+            .name("store".into())
+            .spawn(move || run_or_exit(|| worker.run(&receiver, &published)))
+            .expect("the store's thread starts");
+        Self(Arc::new(Running { inputs, stats, thread: Mutex::new(Some(thread)) }))
+    }
+
+    /// Never blocks. After [`stop`](Self::stop) a commit is neither stored nor reported as synced.
+    pub fn submit(&self, from: ShardId, commit: Commit) {
+        let _ = self.0.inputs.send(Input::Commit(from, commit));
+    }
+
+    pub fn stats(&self) -> StoreStats {
+        self.0.stats.lock().expect("no holder panics").clone()
+    }
+
+    /// Syncs all that was submitted, ends the thread and lets go of the directory.
+    pub fn stop(&self) {
+        self.0.stop();
+    }
+}
+
+impl Running {
+    fn stop(&self) {
+        let _ = self.inputs.send(Input::Stop);
+        // Held while joining, so that a second caller waits too.
+        let mut thread = self.thread.lock().expect("no holder panics");
+        if let Some(thread) = thread.take_if(|it| it.thread().id() != thread::current().id()) {
+            thread.join().expect("a failure of the store ends the process");
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}

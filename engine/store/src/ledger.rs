@@ -1,0 +1,214 @@
+//! The rules for a [`Change`], and the state in memory that they work on.
+
+use std::collections::hash_map;
+
+use ahash::AHashMap;
+use ringmq_model::storage::{Change, Entry, Recipient, Recovered, RecoveredQueue, Unrouted};
+use ringmq_model::{Message, MessageId, QueueId, Retained, Timestamp};
+
+use crate::queue::{Queue, Slot, earliest};
+
+/// Bytes of memory that an entry takes, with the spare room of its queue.
+const SLOT_WEIGHT: u64 = 128;
+/// Bytes of memory that a message takes beyond its size.
+pub(crate) const MESSAGE_WEIGHT: u64 = 160;
+
+/// Takes the part of a change that the ledger does not keep, or does not keep alone.
+pub(crate) trait Archive {
+    fn retain(&mut self, retained: &Retained);
+    /// The queue is new, or its owner, subscriptions or incoming ids have changed.
+    fn update_queue(&mut self, _id: QueueId) {}
+    fn delete_queue(&mut self, _id: QueueId, _queue: &Queue) {}
+    /// Called for positions within [`Queue::indexed`], as is `dequeue`.
+    fn release(&mut self, _queue: QueueId, _position: u64) {}
+    fn dequeue(&mut self, _queue: QueueId, _position: u64) {}
+}
+
+#[derive(Clone, Debug)]
+struct Routing {
+    /// Orders routings by their beginning.
+    serial: u64,
+    message: Retained,
+    served: Vec<Recipient>,
+}
+
+/// The messages of all slots, each once.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Bodies {
+    /// With the number of slots that hold it.
+    held: AHashMap<MessageId, (Message, usize)>,
+    /// The memory of the messages and their slots.
+    pub weight: u64,
+    /// All the weight that was ever added.
+    pub intake: u64,
+}
+
+impl Bodies {
+    fn hold(&mut self, id: MessageId, message: &Message) {
+        let mut weight = SLOT_WEIGHT;
+        let (_, holders) = self.held.entry(id).or_insert_with(|| {
+            weight += MESSAGE_WEIGHT + message.size() as u64;
+            (message.clone(), 0)
+        });
+        *holders += 1;
+        self.weight += weight;
+        self.intake += weight;
+    }
+
+    pub fn let_go(&mut self, id: MessageId) {
+        let hash_map::Entry::Occupied(mut held) = self.held.entry(id) else {
+            unreachable!("every slot holds its message");
+        };
+        self.weight -= SLOT_WEIGHT;
+        held.get_mut().1 -= 1;
+        if held.get().1 == 0 {
+            self.weight -= MESSAGE_WEIGHT + held.remove().0.size() as u64;
+        }
+    }
+
+    pub fn entry(&self, slot: &Slot) -> Entry {
+        slot.with_message(self.held[&slot.id].0.clone())
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Ledger {
+    pub queues: AHashMap<QueueId, Queue>,
+    pub bodies: Bodies,
+    pub first_free_id: u64,
+    /// No queue is due for a sweep before this.
+    pub sweep_at: Option<Timestamp>,
+    routings: AHashMap<MessageId, Routing>,
+    routings_begun: u64,
+}
+
+impl Ledger {
+    pub fn apply(&mut self, change: &Change, archive: &mut impl Archive) {
+        match change {
+            Change::PutQueue { queue: id, owner } => {
+                self.see(id.0);
+                let queue = self.queues.entry(*id).and_modify(|queue| queue.set_owner(owner));
+                let queue = queue.or_insert_with(|| Queue::new(owner.clone()));
+                self.sweep_at = earliest(self.sweep_at, queue.sweep_due());
+                archive.update_queue(*id);
+            }
+            Change::DeleteQueue { queue: id } => {
+                if let Some(queue) = self.queues.remove(id) {
+                    queue.slots.iter().for_each(|slot| self.bodies.let_go(slot.id));
+                    archive.delete_queue(*id, &queue);
+                }
+            }
+            Change::PutSubscription { queue, subscription } => {
+                self.update(*queue, archive, |queue| queue.put_subscription(subscription));
+            }
+            Change::DeleteSubscription { queue, filter } => {
+                self.update(*queue, archive, |queue| queue.delete_subscription(filter));
+            }
+            Change::PutIncoming { queue, id } => {
+                self.update(*queue, archive, |queue| queue.set_incoming(*id, true));
+            }
+            Change::DeleteIncoming { queue, id } => {
+                self.update(*queue, archive, |queue| queue.set_incoming(*id, false));
+            }
+            Change::Enqueue { queue, entry } => self.enqueue(*queue, entry),
+            Change::Release { queue: id, position } => {
+                let Some(queue) = self.queues.get_mut(id) else { return };
+                if let Some(index) = queue.find(*position) {
+                    queue.slots[index].is_released = true;
+                } else if queue.indexed.contains(position) {
+                    archive.release(*id, *position);
+                }
+            }
+            Change::Dequeue { queue: id, position } => {
+                let Some(queue) = self.queues.get_mut(id) else { return };
+                if let Some(slot) = queue.remove(*position) {
+                    self.bodies.let_go(slot.id);
+                } else if queue.indexed.contains(position) {
+                    archive.dequeue(*id, *position);
+                }
+            }
+            Change::Retain { id, retained } => {
+                self.see(id.0);
+                self.note_served(*id, || Recipient::Retained);
+                archive.retain(retained);
+            }
+            Change::BeginRouting { id, message } => {
+                self.begin_routing(*id, Retained::clone(message), Vec::new());
+            }
+            Change::EndRouting { id } => _ = self.routings.remove(id),
+        }
+    }
+
+    fn see(&mut self, id: u64) {
+        self.first_free_id = self.first_free_id.max(id.saturating_add(1));
+    }
+
+    fn update(&mut self, id: QueueId, archive: &mut impl Archive, edit: impl FnOnce(&mut Queue)) {
+        if let Some(queue) = self.queues.get_mut(&id) {
+            edit(queue);
+            archive.update_queue(id);
+        }
+    }
+
+    fn enqueue(&mut self, queue_id: QueueId, entry: &Entry) {
+        let Entry { position, id, is_released, ref message, ref terms } = *entry;
+        self.see(id.0);
+        let Some(queue) = self.queues.get_mut(&queue_id) else { return };
+        self.bodies.hold(id, message);
+        let arrival = self.bodies.intake;
+        queue.push(Slot { position, id, terms: terms.clone(), is_released, arrival });
+        if let Some(expiry) = message.view().expires_at {
+            queue.note_expiry(expiry);
+            self.sweep_at = earliest(self.sweep_at, queue.sweep_due());
+        }
+        self.note_served(id, || {
+            terms.group.clone().map_or(Recipient::Queue(queue_id), Recipient::Group)
+        });
+    }
+
+    /// A routing that has begun already keeps its place and its recipients.
+    pub fn begin_routing(&mut self, id: MessageId, message: Retained, served: Vec<Recipient>) {
+        self.see(id.0);
+        self.routings_begun += 1;
+        self.routings.entry(id).or_insert(Routing { serial: self.routings_begun, message, served });
+    }
+
+    fn note_served(&mut self, id: MessageId, recipient: impl FnOnce() -> Recipient) {
+        if let Some(routing) = self.routings.get_mut(&id) {
+            routing.served.push(recipient());
+        }
+    }
+
+    /// The entries in memory from a position on.
+    pub fn entries(&self, queue: QueueId, from: u64) -> impl Iterator<Item = Entry> {
+        self.queues.get(&queue).into_iter().flat_map(move |queue| {
+            let start = queue.slots.partition_point(|slot| slot.position < from);
+            queue.slots.range(start..).map(|slot| self.bodies.entry(slot))
+        })
+    }
+
+    pub fn unrouted(&self) -> Vec<Unrouted> {
+        let mut routings: Vec<_> = self.routings.iter().collect();
+        routings.sort_unstable_by_key(|(_, routing)| routing.serial);
+        let report = |(&id, routing): (_, &Routing)| Unrouted {
+            id,
+            message: routing.message.clone(),
+            served: routing.served.clone(),
+        };
+        routings.into_iter().map(report).collect()
+    }
+
+    pub fn recover(&self, retained: Vec<Retained>) -> Recovered {
+        let report = |(&id, queue): (_, &Queue)| RecoveredQueue {
+            id,
+            owner: Clone::clone(&queue.owner),
+            subscriptions: queue.subscriptions.clone(),
+            incoming: queue.incoming.clone(),
+            positions: queue.positions(),
+        };
+        let mut queues: Vec<_> = self.queues.iter().map(report).collect();
+        queues.sort_unstable_by_key(|queue| queue.id);
+        let (first_free_id, unrouted) = (self.first_free_id, self.unrouted());
+        Recovered { first_free_id, queues, retained, unrouted, is_full: false }
+    }
+}

@@ -1,0 +1,24 @@
+//! The durable store: sessions, queues and retained messages.
+//!
+//! [`ringmq_model::storage`] is its contract with the shards. One thread (`worker`) takes their
+//! commits in groups and hands them to a `backend`, which is [`MemoryStore`] or `disk`. Both apply
+//! a change by the rules in `ledger`.
+
+mod backend;
+mod error;
+mod handle;
+mod ledger;
+mod memory;
+mod page;
+mod queue;
+mod quota;
+mod settings;
+mod stats;
+mod sweep;
+mod worker;
+
+pub use error::StoreError;
+pub use handle::{Store, StoreHandle};
+pub use memory::MemoryStore;
+pub use settings::{Mode, StoreSettings};
+pub use stats::StoreStats;

@@ -1,0 +1,98 @@
+//! Decides when the store is full.
+
+use crate::StoreSettings;
+
+const RESERVE_DEFAULT_MAX: u64 = 1 << 30;
+const MARGIN_MAX: u64 = 128 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Usage {
+    pub size: u64,
+    /// What checkpoints and merges may write before they can delete anything.
+    pub workspace: u64,
+    pub disk: Option<DiskSpace>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct DiskSpace {
+    pub total: u64,
+    pub free: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Quota {
+    pub size_max: u64,
+    reserve: Option<u64>,
+    /// What the store may grow to: the quota, or less if the disk would fall below the reserve.
+    pub capacity: u64,
+    pub is_full: bool,
+}
+
+impl Quota {
+    pub fn new(settings: &StoreSettings, usage: Usage) -> Self {
+        let size_max = settings.quota().0;
+        let reserve = settings.min_free_space.map(|size| size.0);
+        let mut quota = Self { size_max, reserve, capacity: size_max, is_full: false };
+        quota.update(usage);
+        quota
+    }
+
+    /// Returns whether `is_full` has changed.
+    pub fn update(&mut self, usage: Usage) -> bool {
+        self.capacity = usage.disk.map_or(self.size_max, |disk| {
+            let reserve = self.reserve.unwrap_or(RESERVE_DEFAULT_MAX.min(disk.total / 20));
+            self.size_max.min((usage.size + disk.free).saturating_sub(reserve))
+        });
+        // One margin takes the commits that are under way. The second keeps the state from flapping.
+        let margins = MARGIN_MAX.min(self.capacity / 16) * if self.is_full { 2 } else { 1 };
+        let was_full = self.is_full;
+        self.is_full = usage.size + usage.workspace + margins >= self.capacity;
+        match (was_full, self.is_full) {
+            (false, true) => tracing::warn!(
+                size = usage.size,
+                limit = if self.capacity < self.size_max {
+                    "store.min_free_space"
+                } else {
+                    "store.max_size"
+                },
+                "the store is full; publishes that need it are refused"
+            ),
+            (true, false) => tracing::info!(size = usage.size, "the store has room again"),
+            _ => return false,
+        }
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MB: u64 = 1 << 20;
+
+    fn on_disk(total: u64, free: u64) -> Usage {
+        Usage { size: MB, workspace: MB, disk: Some(DiskSpace { total, free }) }
+    }
+
+    #[test]
+    fn the_default_reserve_suits_small_and_big_disks() {
+        let is_full =
+            |total, free| Quota::new(&StoreSettings::default(), on_disk(total, free)).is_full;
+        assert!(!is_full(64 * MB, 16 * MB));
+        assert!(is_full(64 * MB, 4 * MB));
+        assert!(!is_full(MB * MB, 1100 * MB));
+        assert!(is_full(MB * MB, 1000 * MB));
+    }
+
+    #[test]
+    fn a_full_store_needs_more_room_to_reopen_than_it_had_when_it_closed() {
+        let usage = |size| Usage { size: size * MB, workspace: 10 * MB, disk: None };
+        let settings = StoreSettings { mode: crate::Mode::Memory, ..StoreSettings::default() };
+        let mut quota = Quota::new(&settings, usage(0));
+        let states = [229, 230, 229, 214, 213, 229].map(|size| {
+            quota.update(usage(size));
+            quota.is_full
+        });
+        assert_eq!(states, [false, true, true, true, false, false]);
+    }
+}

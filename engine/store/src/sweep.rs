@@ -1,0 +1,93 @@
+//! Drops expired entries that no shard is looking at, a slice at a time.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use ringmq_model::storage::Change;
+use ringmq_model::{QueueId, Timestamp};
+
+use crate::backend::Backend;
+use crate::error::Result;
+use crate::queue::{Queue, earliest};
+
+const SLICE_ENTRIES: usize = 2048;
+const REST_MIN: Duration = Duration::from_millis(500);
+/// A pass reads its queues whole, so it is followed by a rest this many times as long.
+const REST_FACTOR: u32 = 20;
+
+pub(crate) struct Sweeper {
+    /// What is left of this pass: each queue with the position to go on from.
+    waiting: Vec<(QueueId, u64)>,
+    spent: Duration,
+    rested_at: Instant,
+}
+
+impl Sweeper {
+    pub fn new() -> Self {
+        Self { waiting: Vec::new(), spent: Duration::ZERO, rested_at: Instant::now() }
+    }
+
+    pub fn deadline(&self, backend: &mut impl Backend) -> Option<Instant> {
+        if !self.waiting.is_empty() {
+            return Some(self.rested_at);
+        }
+        let wait = backend.ledger().sweep_at?.since(wall_clock());
+        Some(Instant::now().checked_add(wait)?.max(self.rested_at))
+    }
+
+    /// Applies a `Dequeue` for each expired entry of the next slice, and returns their number.
+    pub fn step(&mut self, backend: &mut impl Backend) -> Result<u64> {
+        if self.deadline(backend).is_none_or(|deadline| deadline > Instant::now()) {
+            return Ok(0);
+        }
+        let (started, now) = (Instant::now(), wall_clock());
+        if self.waiting.is_empty() {
+            self.begin_pass(backend, now);
+        }
+        let expired = self.sweep_slice(backend, now)?;
+        self.spent += started.elapsed();
+        if self.waiting.is_empty() {
+            let ledger = backend.ledger();
+            ledger.sweep_at = ledger.queues.values().filter_map(Queue::sweep_due).min();
+            self.rested_at = started + REST_MIN.max(std::mem::take(&mut self.spent) * REST_FACTOR);
+        }
+        Ok(expired)
+    }
+
+    fn begin_pass(&mut self, backend: &mut impl Backend, now: Timestamp) {
+        for (&id, queue) in &mut backend.ledger().queues {
+            if queue.sweep_due().is_some_and(|due| due <= now) {
+                queue.sweep_at = None;
+                self.waiting.push((id, 0));
+            }
+        }
+    }
+
+    fn sweep_slice(&mut self, backend: &mut impl Backend, now: Timestamp) -> Result<u64> {
+        let Some((id, resume_at)) = self.waiting.pop() else { return Ok(0) };
+        // The client may have come back since the last slice.
+        let Some(from) = backend.ledger().queues.get(&id).and_then(Queue::sweepable_from) else {
+            return Ok(0);
+        };
+        let slice = backend.lifetimes(id, from.max(resume_at), SLICE_ENTRIES)?;
+        if let Some((last, _)) = slice.get(SLICE_ENTRIES - 1) {
+            self.waiting.push((id, last + 1));
+        }
+        let (mut expired, mut next_expiry) = (0, None);
+        for (position, expiry) in slice {
+            if expiry.is_some_and(|expiry| expiry <= now) {
+                backend.apply(&Change::Dequeue { queue: id, position });
+                expired += 1;
+            } else {
+                next_expiry = earliest(next_expiry, expiry);
+            }
+        }
+        if let Some((queue, expiry)) = backend.ledger().queues.get_mut(&id).zip(next_expiry) {
+            queue.note_expiry(expiry);
+        }
+        Ok(expired)
+    }
+}
+
+fn wall_clock() -> Timestamp {
+    Timestamp(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
