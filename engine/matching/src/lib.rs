@@ -22,5 +22,8 @@ pub use filter_map::FilterMap;
 pub use predicate::{Expression, ExpressionError, Facts, PredicateIndex};
 pub use topic_map::TopicMap;
 
-/// A map from bytes that iterates in an order independent of its hash key. Short keys lie inline.
-type BytesMap<T> = indexmap::IndexMap<smallvec::SmallVec<[u8; 24]>, T, ahash::RandomState>;
+/// Short keys lie inline.
+type BytesKey = smallvec::SmallVec<[u8; 24]>;
+
+/// A map that iterates in an order independent of its hash key.
+type BytesMap<T> = indexmap::IndexMap<BytesKey, T, ahash::RandomState>;

@@ -9,8 +9,8 @@ use smallvec::SmallVec;
 
 use super::expression::{Clause, Expression, Test};
 use super::facts::{Facts, Property};
+use super::small_map::SmallMap;
 use super::spans::{Span, Spans};
-use crate::BytesMap;
 
 /// A node's place in the slab. The root, once there is one, has the first.
 type NodeId = usize;
@@ -27,13 +27,13 @@ pub struct PredicateIndex<T> {
 struct Node<T> {
     value: Option<T>,
     /// The steps that lead on, by key. `None` in a leaf.
-    branches: Option<Box<BytesMap<Branch>>>,
+    branches: Option<Box<SmallMap<Branch>>>,
 }
 
 /// The steps from one node that test one key.
 #[derive(Debug, Default)]
 struct Branch {
-    equal: BytesMap<NodeId>,
+    equal: SmallMap<NodeId>,
     within: Spans,
 }
 
@@ -122,7 +122,7 @@ impl<T> PredicateIndex<T> {
 
     /// Visits the value of each expression that holds, once.
     pub fn for_each_match<'a>(&'a self, facts: &Facts, mut visit: impl FnMut(&'a T)) {
-        let mut pending = SmallVec::<[&BytesMap<Branch>; 32]>::new();
+        let mut pending = SmallVec::<[&SmallMap<Branch>; 32]>::new();
         let mut next = self.nodes.get(ROOT).and_then(|root| root.branches.as_deref());
         while let Some(branches) = next {
             let mut arrive = |node: NodeId| {
@@ -136,11 +136,11 @@ impl<T> PredicateIndex<T> {
             };
             // Going through the smaller side keeps a huge message on a huge index linear.
             if branches.len() <= facts.len() {
-                for (key, branch) in branches {
+                branches.for_each(|key, branch| {
                     if let Some(property) = facts.get(key) {
                         branch.follow(property, &mut arrive);
                     }
-                }
+                });
             } else {
                 for property in facts.properties() {
                     if let Some(branch) = branches.get(property.key()) {
@@ -167,25 +167,22 @@ impl<T> PredicateIndex<T> {
 
 impl<T> Node<T> {
     fn link(&mut self, step: Step, child: NodeId) {
-        // Most nodes test a single key.
-        let for_one_key = || Box::new(BytesMap::with_capacity_and_hasher(1, Default::default()));
-        let branches = self.branches.get_or_insert_with(for_one_key);
-        let branch = branches.entry(step.key.into()).or_default();
+        let branch = self.branches.get_or_insert_default().get_or_default(step.key);
         match step.condition {
-            Condition::Equal(value) => drop(branch.equal.insert(value.into(), child)),
+            Condition::Equal(value) => *branch.equal.get_or_default(value) = child,
             Condition::Within(span) => branch.within.insert(span, child),
         }
     }
 
     fn unlink(&mut self, step: Step) {
         let Some(branches) = &mut self.branches else { return };
-        let branch = &mut branches[step.key];
+        let branch = branches.get_or_default(step.key);
         match step.condition {
-            Condition::Equal(value) => drop(branch.equal.swap_remove(value)),
+            Condition::Equal(value) => branch.equal.remove(value),
             Condition::Within(span) => branch.within.remove(span),
         }
         if branch.equal.is_empty() && branch.within.is_empty() {
-            branches.swap_remove(step.key);
+            branches.remove(step.key);
         }
         self.branches.take_if(|branches| branches.is_empty());
     }
@@ -196,8 +193,11 @@ impl Branch {
     #[inline]
     fn follow(&self, property: Property, arrive: &mut impl FnMut(NodeId)) {
         if self.equal.len() < property.values().len() {
-            let satisfied = self.equal.iter().filter(|(value, _)| property.has_value(value));
-            satisfied.for_each(|(_, &node)| arrive(node));
+            self.equal.for_each(|value, &node| {
+                if property.has_value(value) {
+                    arrive(node);
+                }
+            });
         } else {
             let satisfied = property.values().filter_map(|value| self.equal.get(value));
             satisfied.for_each(|&node| arrive(node));

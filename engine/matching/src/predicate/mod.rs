@@ -4,6 +4,7 @@ mod expression;
 mod facts;
 mod index;
 mod number;
+mod small_map;
 mod spans;
 
 pub use expression::{Expression, ExpressionError};
