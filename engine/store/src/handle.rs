@@ -9,6 +9,7 @@ use ringmq_model::ShardId;
 use ringmq_model::storage::{Commit, Recovered, StoreEvent};
 
 use crate::backend::Backend;
+use crate::disk::Disk;
 use crate::error::{Result, run_or_exit};
 use crate::quota::Quota;
 use crate::worker::{Input, Notify, Worker};
@@ -26,8 +27,8 @@ impl Store {
         match settings.mode {
             Mode::Memory => Self::new(MemoryStore::default(), Recovered::default(), settings),
             Mode::Sync | Mode::Periodic => {
-                let cause = std::io::Error::other("only store.mode = \"memory\" is available");
-                Err(crate::StoreError::Io { action: "open", path: directory.into(), cause })
+                let (disk, recovered) = Disk::open(directory)?;
+                Self::new(disk, recovered, settings)
             }
         }
     }

@@ -154,8 +154,8 @@ impl Ledger {
         let Entry { position, id, is_released, ref message, ref terms } = *entry;
         self.see(id.0);
         let Some(queue) = self.queues.get_mut(&queue_id) else { return };
-        self.bodies.hold(id, message);
         let arrival = self.bodies.intake;
+        self.bodies.hold(id, message);
         queue.push(Slot { position, id, terms: terms.clone(), is_released, arrival });
         if let Some(expiry) = message.view().expires_at {
             queue.note_expiry(expiry);
@@ -185,6 +185,27 @@ impl Ledger {
             let start = queue.slots.partition_point(|slot| slot.position < from);
             queue.slots.range(start..).map(|slot| self.bodies.entry(slot))
         })
+    }
+
+    /// Takes out the entries that came before the intake reached `arrival_end`, in order.
+    pub fn take_old_entries(&mut self, arrival_end: u64) -> Vec<(QueueId, Entry)> {
+        let mut queues: Vec<_> =
+            self.queues.iter_mut().filter(|(_, queue)| queue.slots.capacity() > 0).collect();
+        queues.sort_unstable_by_key(|(id, _)| **id);
+        let mut entries = Vec::new();
+        for (&id, queue) in queues {
+            while let Some(slot) = queue.slots.pop_front_if(|slot| slot.arrival < arrival_end) {
+                entries.push((id, self.bodies.entry(&slot)));
+                self.bodies.let_go(slot.id);
+                queue.note_indexed(slot.position);
+            }
+            queue.slots.shrink_to_fit();
+        }
+        entries
+    }
+
+    pub fn reschedule_sweep(&mut self) {
+        self.sweep_at = self.queues.values().filter_map(Queue::sweep_due).min();
     }
 
     pub fn unrouted(&self) -> Vec<Unrouted> {

@@ -5,6 +5,7 @@
 //! a change by the rules in `ledger`.
 
 mod backend;
+mod disk;
 mod error;
 mod handle;
 mod ledger;
@@ -15,6 +16,8 @@ mod quota;
 mod settings;
 mod stats;
 mod sweep;
+#[cfg(test)]
+mod tests;
 mod worker;
 
 pub use error::StoreError;

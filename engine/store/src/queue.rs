@@ -133,10 +133,10 @@ impl Queue {
         self.sweep_at.filter(|_| self.sweepable_from().is_some())
     }
 
-    /// Widens `indexed` to a position past all that the index holds.
     pub fn note_indexed(&mut self, position: u64) {
-        let start = if self.indexed.is_empty() { position } else { self.indexed.start };
-        self.indexed = start.min(position)..position + 1;
+        let Range { start, end } =
+            if self.indexed.is_empty() { position..position } else { self.indexed.clone() };
+        self.indexed = start.min(position)..end.max(position + 1);
     }
 
     /// From the first entry to just past the last, provided that `indexed` is tight.

@@ -46,8 +46,7 @@ impl Sweeper {
         let expired = self.sweep_slice(backend, now)?;
         self.spent += started.elapsed();
         if self.waiting.is_empty() {
-            let ledger = backend.ledger();
-            ledger.sweep_at = ledger.queues.values().filter_map(Queue::sweep_due).min();
+            backend.ledger().reschedule_sweep();
             self.rested_at = started + REST_MIN.max(std::mem::take(&mut self.spent) * REST_FACTOR);
         }
         Ok(expired)

@@ -1,0 +1,146 @@
+//! The store on disk.
+//!
+//! Every change is appended to the `journal`, and applied to the ledger in memory. Most entries
+//! leave the ledger again within milliseconds. Now and then a checkpoint moves what has stayed to
+//! the `index` and deletes the journal up to there; `upkeep` decides when. A start loads the index
+//! and replays the rest of the journal (`recovery`).
+
+mod changes;
+mod encoding;
+mod files;
+mod head;
+mod index;
+mod journal;
+mod layers;
+mod pending;
+mod recovery;
+mod segment;
+#[cfg(test)]
+mod tests;
+mod upkeep;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ringmq_model::QueueId;
+use ringmq_model::storage::{Change, Fetch, StoreEvent};
+
+use self::files::Directory;
+use self::index::Index;
+use self::journal::Journal;
+use self::layers::Layers;
+use self::pending::Pending;
+use self::upkeep::Upkeep;
+use crate::backend::{Backend, Lifetime};
+use crate::error::Result;
+use crate::ledger::Ledger;
+use crate::quota::{DiskSpace, Quota, Usage};
+
+/// The disk's free space is asked for again after this long, or this much growth.
+const SPACE_AGE_MAX: Duration = Duration::from_millis(100);
+const SPACE_GROWTH_MAX: u64 = 256 << 10;
+
+pub(crate) struct Disk {
+    /// Locked.
+    root: Directory,
+    journal: Journal,
+    index: Arc<Index>,
+    ledger: Ledger,
+    pending: Pending,
+    upkeep: Upkeep,
+    space: Option<SpaceReading>,
+}
+
+#[derive(Clone, Copy)]
+struct SpaceReading {
+    disk: DiskSpace,
+    taken_at: Instant,
+    store_size: u64,
+}
+
+impl Disk {
+    /// The memory that a checkpoint would free.
+    fn weight(&self) -> u64 {
+        self.ledger.bodies.weight + self.pending.weight()
+    }
+
+    fn read<T>(&self, read: impl FnOnce(Layers<'_>) -> T) -> T {
+        // Held throughout, so that no file of the view is deleted meanwhile.
+        let view = self.index.view();
+        let frozen = self.upkeep.frozen().filter(|frozen| frozen.segment > view.segment);
+        read(Layers { view: &view, frozen, marks: &self.pending.marks, ledger: &self.ledger })
+    }
+
+    fn disk_space(&mut self, store_size: u64) -> Result<DiskSpace> {
+        let fresh = self.space.filter(|reading| {
+            reading.taken_at.elapsed() < SPACE_AGE_MAX
+                && reading.store_size.abs_diff(store_size) < SPACE_GROWTH_MAX
+        });
+        if let Some(SpaceReading { disk, store_size: size_then, .. }) = fresh {
+            return Ok(DiskSpace {
+                free: (disk.free + size_then).saturating_sub(store_size),
+                ..disk
+            });
+        }
+        let disk = self.root.space()?;
+        self.space = Some(SpaceReading { disk, taken_at: Instant::now(), store_size });
+        Ok(disk)
+    }
+}
+
+impl Backend for Disk {
+    fn ledger(&mut self) -> &mut Ledger {
+        &mut self.ledger
+    }
+
+    fn apply(&mut self, change: &Change) {
+        self.ledger.apply(change, &mut self.pending);
+        self.journal.push(change);
+    }
+
+    fn fetch(&mut self, fetch: &Fetch) -> Result<StoreEvent> {
+        self.read(|layers| layers.fetch(fetch))
+    }
+
+    fn lifetimes(&mut self, queue: QueueId, from: u64, count: usize) -> Result<Vec<Lifetime>> {
+        self.read(|layers| layers.lifetimes(queue, from, count))
+    }
+
+    fn usage(&mut self) -> Result<Usage> {
+        let index = self.index.view().totals;
+        let journal = self.journal.size() + self.upkeep.closed_journal_size();
+        let size = journal + index.size;
+        // A checkpoint copies what is still alive of the journal, and a merge copies the tables and
+        // then one pack at a time.
+        let workspace = journal + index.table_size + index.pack_size_max;
+        Ok(Usage { size, workspace, disk: Some(self.disk_space(size)?) })
+    }
+
+    fn is_write_due(&self) -> bool {
+        self.journal.is_write_due()
+    }
+
+    fn write(&mut self) -> Result<bool> {
+        let has_written = self.journal.write()?;
+        if has_written {
+            self.upkeep.written_at = Instant::now();
+        }
+        Ok(has_written)
+    }
+
+    fn sync(&mut self) -> Result<()> {
+        self.journal.sync()
+    }
+
+    fn tend(&mut self, quota: &Quota) -> Result<Option<Instant>> {
+        self.keep_up(quota)
+    }
+
+    fn close(&mut self) -> Result<()> {
+        self.journal.settle()?;
+        self.index.abandon_merges();
+        self.upkeep.finish_checkpoint();
+        self.upkeep.finish_merge();
+        self.root.unlock()
+    }
+}

@@ -1,0 +1,148 @@
+//! `tests/format-1` is a store that the first release wrote. Every release must open it, so those
+//! files are never written again. They hold every kind of record, in the index and in the journal.
+
+use std::path::Path;
+
+use ringmq_codec::{PacketId, Properties, QoS, RetainHandling, SubscriptionOptions};
+use ringmq_model::storage::{
+    Entry, Owner, Recipient, Recovered, RecoveredQueue, SessionRecord, SubscriptionRecord, Terms,
+    Unrouted, WillRecord,
+};
+use ringmq_model::{Author, Message, MessageId, MessageRef, QueueId, Retained, Timestamp};
+
+use super::{Disk, Image};
+use crate::tests::samples::*;
+
+/// A message with nothing left at its default.
+fn full_message(payload: &str) -> Message {
+    MessageRef {
+        topic: "plant/7/température".as_bytes(),
+        properties: Properties::from_checked(b"\x26\x00\x04room\x00\x01A"),
+        payload: payload.as_bytes(),
+        qos: QoS::ExactlyOnce,
+        retain: true,
+        expires_at: Some(Timestamp(4_102_444_800_000)),
+    }
+    .to_message()
+}
+
+fn full_retained(payload: &str) -> Retained {
+    let author = Author { client_id: "sensor".into(), username: Some("ada".into()) };
+    Retained { message: full_message(payload), author, published_at: Timestamp(1_800_000_000_003) }
+}
+
+fn full_session(client_id: &str) -> Owner {
+    Owner::Session(SessionRecord {
+        client_id: client_id.into(),
+        user: Some("grace".into()),
+        expiry_seconds: 86_400,
+        created_at: Timestamp(1_800_000_000_001),
+        disconnected_at: Some(Timestamp(1_800_000_000_002)),
+        unsent_from: 3,
+        will: Some(WillRecord {
+            message: full_message("will"),
+            delay_seconds: 30,
+            expiry_seconds: Some(60),
+        }),
+    })
+}
+
+fn subscriptions() -> Vec<SubscriptionRecord> {
+    let options = SubscriptionOptions {
+        qos: QoS::ExactlyOnce,
+        no_local: true,
+        retain_as_published: true,
+        retain_handling: RetainHandling::Never,
+    };
+    let full = SubscriptionRecord {
+        filter: "$share/g/plant/#?room=A".into(),
+        has_expression: true,
+        options,
+        identifier: Some(268_435_455),
+    };
+    let (filter, options) = ("a/+".into(), QoS::AtLeastOnce.into());
+    vec![full, SubscriptionRecord { filter, has_expression: false, options, identifier: None }]
+}
+
+fn full_entry(position: u64, id: u64) -> Entry {
+    let terms = Terms {
+        qos: QoS::ExactlyOnce,
+        retain: true,
+        subscription_ids: [1, 300].into(),
+        group: Some("g".into()),
+    };
+    Entry { terms, ..entry(position, id, full_message(&id.to_string())) }
+}
+
+fn plain_entry(position: u64, id: u64) -> Entry {
+    entry(position, id, message("a/b", id.to_string().as_bytes(), None))
+}
+
+fn released(entry: Entry) -> Entry {
+    Entry { is_released: true, ..entry }
+}
+
+fn expected() -> Recovered {
+    let queue = |id, owner, positions| RecoveredQueue {
+        id: QueueId(id),
+        owner,
+        subscriptions: Vec::new(),
+        incoming: Vec::new(),
+        positions,
+    };
+    let subscriber = |id, client_id, positions| RecoveredQueue {
+        subscriptions: subscriptions(),
+        incoming: vec![PacketId::new(65_535).unwrap()],
+        ..queue(id, full_session(client_id), positions)
+    };
+    let unrouted =
+        |id, served| Unrouted { id: MessageId(id), message: full_retained("q2"), served };
+    let served = [Recipient::Queue(QueueId(3)), Recipient::Group("g".into()), Recipient::Retained];
+    Recovered {
+        first_free_id: 311,
+        queues: vec![
+            subscriber(1, "indexed", 2..8),
+            queue(2, Owner::Group("g".into()), 0..2),
+            queue(3, Owner::Nobody, 0..1),
+            queue(4, Owner::Session(session(None, 0)), 0..0),
+            subscriber(11, "journaled", 1..2),
+            queue(12, Owner::Group("h".into()), 5..6),
+            queue(13, Owner::Nobody, 0..0),
+        ],
+        retained: vec![retained("indexed", b"1"), retained("journaled", b"2"), full_retained("3")],
+        unrouted: vec![unrouted(200, served.into()), unrouted(310, Vec::new())],
+        is_full: false,
+    }
+}
+
+fn expected_entries(queue: u64) -> Vec<Entry> {
+    match queue {
+        1 => vec![
+            released(full_entry(2, 102)),
+            released(plain_entry(4, 104)),
+            full_entry(5, 105),
+            plain_entry(7, 201),
+        ],
+        2 => vec![full_entry(0, 102), full_entry(1, 200)],
+        3 => vec![Entry { terms: Terms::default(), ..full_entry(0, 200) }],
+        11 => vec![released(full_entry(1, 301))],
+        12 => vec![released(full_entry(5, 301))],
+        _ => Vec::new(),
+    }
+}
+
+#[test]
+fn a_store_of_format_version_1_opens_with_all_its_content_and_keeps_it() {
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-1");
+    let directory = Image::of(&fixture).restore();
+    for _ in 0..2 {
+        let (mut disk, recovered) = Disk::open(directory.path()).unwrap();
+        assert_eq!(recovered, expected());
+        for queue in 0..20 {
+            assert_eq!(disk.entries(queue), expected_entries(queue), "queue {queue}");
+        }
+        disk.checkpoint(0);
+        disk.reclaim();
+        disk.root.unlock().unwrap();
+    }
+}

@@ -1,0 +1,240 @@
+//! Decides when to checkpoint and when to merge. One of each may be running, on its own thread.
+
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use ringmq_model::storage::Change;
+
+use super::Disk;
+use super::files::remove;
+use super::index::{BodyLocations, Merge};
+use super::pending::Frozen;
+use crate::error::{Result, run_or_exit};
+use crate::queue::earliest;
+use crate::quota::Quota;
+
+/// The memory that brings on a checkpoint. As much again is held by the one being written.
+const WEIGHT_MAX: u64 = 20 << 20;
+/// The journal that brings on a checkpoint, and so bounds a replay.
+const JOURNAL_MAX: u64 = 32 << 20;
+/// A small store scales both down to this share of its capacity, but no further than the least.
+const CAPACITY_SHARE: u64 = 32;
+const LIMIT_MIN: u64 = 4 << 10;
+/// A journal or an index below this is not worth any work, unless the store is full.
+const SIZE_NEGLIGIBLE: u64 = 64 << 10;
+/// A quiet spell after which the journal is checkpointed, to give its space back.
+const QUIET_TIME: Duration = Duration::from_secs(2);
+/// The least pause between checkpoints, or reclaims, that a full store brings on.
+const FULL_PAUSE: Duration = Duration::from_millis(200);
+/// Each table takes a descriptor, and time from every fetch. Checkpoints wait beyond this.
+const TABLES_MAX: usize = 64;
+/// Roughly how fast tables are merged. The pause between reclaims is a multiple of their cost.
+const MERGE_BYTES_PER_MILLISECOND: u64 = 100 << 10;
+const JOB_POLL: Duration = Duration::from_millis(10);
+
+pub struct Upkeep {
+    checkpoint: Option<Checkpoint>,
+    merge: Option<(Merge, JoinHandle<()>)>,
+    /// Where the last checkpoint put its messages.
+    bodies: BodyLocations,
+    pub written_at: Instant,
+    checkpointed_at: Instant,
+    /// The ledger's intake at that time.
+    checkpointed_intake: u64,
+    reclaimed_at: Instant,
+    /// Whether the last reclaim left no slack in the packs.
+    is_tight: bool,
+    /// A reclaim is to begin once the index has reached this segment.
+    reclaim_after: Option<u64>,
+}
+
+struct Checkpoint {
+    frozen: Arc<Frozen>,
+    journal_size: u64,
+    thread: JoinHandle<BodyLocations>,
+}
+
+impl Upkeep {
+    pub fn new() -> Self {
+        let now = Instant::now();
+        Self {
+            checkpoint: None,
+            merge: None,
+            bodies: BodyLocations::default(),
+            written_at: now,
+            checkpointed_at: now,
+            checkpointed_intake: 0,
+            reclaimed_at: now,
+            is_tight: false,
+            reclaim_after: None,
+        }
+    }
+
+    pub fn frozen(&self) -> Option<&Frozen> {
+        self.checkpoint.as_ref().map(|checkpoint| &*checkpoint.frozen)
+    }
+
+    pub fn closed_journal_size(&self) -> u64 {
+        self.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.journal_size)
+    }
+
+    pub fn finish_checkpoint(&mut self) {
+        if let Some(checkpoint) = self.checkpoint.take() {
+            self.bodies = join(checkpoint.thread);
+        }
+    }
+
+    pub fn finish_merge(&mut self) {
+        let Some((merge, thread)) = self.merge.take() else { return };
+        join(thread);
+        if let Merge::Reclaim { is_thorough } = merge {
+            (self.reclaimed_at, self.is_tight) = (Instant::now(), is_thorough);
+        }
+    }
+
+    /// Returns whether there was a job that had ended.
+    fn collect_ended(&mut self) -> bool {
+        let has_checkpointed = self.checkpoint.as_ref().is_some_and(|it| it.thread.is_finished());
+        let has_merged = self.merge.as_ref().is_some_and(|(_, thread)| thread.is_finished());
+        if has_checkpointed {
+            self.finish_checkpoint();
+        }
+        if has_merged {
+            self.finish_merge();
+        }
+        has_checkpointed || has_merged
+    }
+}
+
+impl Disk {
+    pub(super) fn keep_up(&mut self, quota: &Quota) -> Result<Option<Instant>> {
+        let now = Instant::now();
+        // The size has changed, so the quota is to be looked at again.
+        let mut deadline = self.upkeep.collect_ended().then_some(now);
+        let limit = LIMIT_MIN.max(quota.capacity / CAPACITY_SHARE);
+        let weight_max = WEIGHT_MAX.min(limit);
+        // The youngest entries are likely to leave in a moment, so they stay out of the index.
+        let young_weight = weight_max / 4;
+
+        // What was carried over last time is no reason for another checkpoint.
+        let intake = self.ledger.bodies.intake - self.upkeep.checkpointed_intake;
+        let is_heavy =
+            self.weight() >= weight_max && intake + self.pending.weight() >= young_weight;
+        if is_heavy || self.journal.growth() >= JOURNAL_MAX.min(limit) {
+            self.begin_checkpoint(young_weight)?;
+        }
+        match self.tidying_due(quota.is_full, limit) {
+            Some(due) if due <= now => self.begin_checkpoint(0)?,
+            due => deadline = earliest(deadline, due),
+        }
+        match self.reclaim_due(quota.is_full) {
+            Some(due) if due <= now => {
+                if self.pending.removals > 0 && self.upkeep.checkpoint.is_none() {
+                    self.begin_checkpoint(young_weight)?;
+                }
+                let frozen = self.upkeep.frozen().map(|frozen| frozen.segment);
+                self.upkeep.reclaim_after = Some(frozen.unwrap_or(0));
+            }
+            due => deadline = earliest(deadline, due),
+        }
+        if let Some(merge) = self.next_merge(quota.is_full) {
+            self.begin_merge(merge);
+        }
+        let is_busy = self.upkeep.checkpoint.is_some() || self.upkeep.merge.is_some();
+        Ok(earliest(deadline, is_busy.then(|| now + JOB_POLL)))
+    }
+
+    /// When to checkpoint everything, only to be rid of the journal.
+    fn tidying_due(&self, is_full: bool, limit: u64) -> Option<Instant> {
+        // A journal that holds only its opening does not shrink by being written again.
+        let can_shrink = self.journal.growth() > 0 || self.weight() > 0;
+        let is_worthwhile = can_shrink && self.journal.size() >= SIZE_NEGLIGIBLE.min(limit / 4);
+        (is_worthwhile && self.upkeep.checkpoint.is_none()).then(|| {
+            if is_full {
+                self.upkeep.checkpointed_at + FULL_PAUSE
+            } else {
+                self.upkeep.written_at + QUIET_TIME
+            }
+        })
+    }
+
+    /// When to merge all tables, and so find out which messages nobody holds.
+    fn reclaim_due(&self, is_full: bool) -> Option<Instant> {
+        let Upkeep { merge, reclaim_after, reclaimed_at, is_tight, .. } = &self.upkeep;
+        if merge.is_some() || reclaim_after.is_some() {
+            return None;
+        }
+        let index = self.index.view().totals;
+        let removals = index.removals + self.pending.removals;
+        let (pause_min, cost_factor) = if is_full && (removals > 0 || !is_tight) {
+            (FULL_PAUSE, 2)
+        } else if removals == 0 || index.size < SIZE_NEGLIGIBLE {
+            return None;
+        } else if removals >= index.records / 4 {
+            (Duration::from_secs(1), 10)
+        } else {
+            (Duration::from_secs(60), 1000)
+        };
+        let cost = Duration::from_millis(index.table_size / MERGE_BYTES_PER_MILLISECOND);
+        Some(*reclaimed_at + pause_min.max(cost * cost_factor))
+    }
+
+    fn next_merge(&mut self, is_full: bool) -> Option<Merge> {
+        if self.upkeep.merge.is_some() {
+            return None;
+        }
+        let view = self.index.view();
+        match self.upkeep.reclaim_after.take_if(|segment| *segment <= view.segment) {
+            Some(_) => Some(Merge::Reclaim { is_thorough: is_full }),
+            None => Merge::for_balance(&view),
+        }
+    }
+
+    /// Leaves the latest `young_weight` of intake in the ledger. First waits for the checkpoint
+    /// before, which is what slows the shards when the index cannot keep up.
+    pub(super) fn begin_checkpoint(&mut self, young_weight: u64) -> Result<()> {
+        self.upkeep.finish_checkpoint();
+        if self.index.view().tables.len() >= TABLES_MAX {
+            self.upkeep.finish_merge();
+        }
+        let ledger = &mut self.ledger;
+        let arrival_end = ledger.bodies.intake.saturating_sub(young_weight);
+        let segment = self.journal.segment_number() + 1;
+        let frozen = Arc::new(self.pending.freeze(ledger, arrival_end, segment));
+        let carried = ledger.queues.iter().flat_map(|(&queue, held)| {
+            let entries = held.slots.iter().map(|slot| ledger.bodies.entry(slot));
+            entries.map(move |entry| Change::Enqueue { queue, entry })
+        });
+        let closed = self.journal.rotate(ledger.unrouted(), carried)?;
+
+        let (index, mut bodies) = (self.index.clone(), std::mem::take(&mut self.upkeep.bodies));
+        let (input, journal_size) = (frozen.clone(), closed.size);
+        let thread = spawn("store-checkpoint", move || {
+            run_or_exit(|| {
+                index.add(&input, &mut bodies)?;
+                closed.paths.iter().try_for_each(|path| remove(path))
+            });
+            bodies
+        });
+        self.upkeep.checkpoint = Some(Checkpoint { frozen, journal_size, thread });
+        self.upkeep.checkpointed_at = Instant::now();
+        self.upkeep.checkpointed_intake = ledger.bodies.intake;
+        Ok(())
+    }
+
+    pub(super) fn begin_merge(&mut self, merge: Merge) {
+        self.upkeep.finish_merge();
+        let index = self.index.clone();
+        let thread = spawn("store-merge", move || run_or_exit(|| index.merge(merge)));
+        self.upkeep.merge = Some((merge, thread));
+    }
+}
+
+fn spawn<T: Send + 'static>(name: &str, job: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
+    thread::Builder::new().name(name.into()).spawn(job).expect("a thread of the store starts")
+}
+
+fn join<T>(thread: JoinHandle<T>) -> T {
+    thread.join().expect("a failure of the store ends the process")
+}

@@ -1,0 +1,69 @@
+//! Short ways to write changes.
+
+use ringmq_codec::QoS;
+use ringmq_model::storage::{Change, Entry, Fetch, Owner, SessionRecord, StoreEvent, Terms};
+use ringmq_model::{Author, Message, MessageId, MessageRef, QueueId, Retained, Timestamp};
+
+pub fn message(topic: &str, payload: &[u8], expires_at: Option<u64>) -> Message {
+    let (topic, expires_at) = (topic.as_bytes(), expires_at.map(Timestamp));
+    MessageRef { topic, payload, qos: QoS::AtLeastOnce, expires_at, ..Default::default() }
+        .to_message()
+}
+
+pub fn session(disconnected_at: Option<u64>, unsent_from: u64) -> SessionRecord {
+    SessionRecord {
+        client_id: "meter-7".into(),
+        user: None,
+        expiry_seconds: u32::MAX,
+        created_at: Timestamp(1),
+        disconnected_at: disconnected_at.map(Timestamp),
+        unsent_from,
+        will: None,
+    }
+}
+
+pub fn retained(topic: &str, payload: &[u8]) -> Retained {
+    Retained {
+        message: message(topic, payload, None),
+        author: Author { client_id: "author".into(), username: None },
+        published_at: Timestamp(5),
+    }
+}
+
+pub fn entry(position: u64, id: u64, message: Message) -> Entry {
+    Entry { position, id: MessageId(id), message, terms: Terms::default(), is_released: false }
+}
+
+pub fn put_queue(queue: u64, owner: Owner) -> Change {
+    Change::PutQueue { queue: QueueId(queue), owner: Box::new(owner) }
+}
+
+pub fn enqueue(queue: u64, entry: Entry) -> Change {
+    Change::Enqueue { queue: QueueId(queue), entry }
+}
+
+/// Enqueues a message that no other queue holds.
+pub fn enqueue_own(queue: u64, position: u64, payload_size: usize) -> Change {
+    let message = message("t", &vec![position as u8; payload_size], None);
+    enqueue(queue, entry(position, queue << 32 | position, message))
+}
+
+pub fn dequeue(queue: u64, position: u64) -> Change {
+    Change::Dequeue { queue: QueueId(queue), position }
+}
+
+pub fn retain(id: u64, retained: Retained) -> Change {
+    Change::Retain { id: MessageId(id), retained: Box::new(retained) }
+}
+
+pub fn whole(queue: u64) -> Fetch {
+    Fetch { token: 0, queue: QueueId(queue), positions: 0..u64::MAX, bytes_max: usize::MAX }
+}
+
+/// A page's entries, and where to go on.
+pub fn page(event: StoreEvent) -> (Vec<Entry>, u64) {
+    match event {
+        StoreEvent::Page { entries, next, .. } => (entries, next),
+        other => panic!("expected a page, got {other:?}"),
+    }
+}
