@@ -265,6 +265,12 @@ impl PropertyList {
         self.0.extend_from_slice(properties.0);
     }
 
+    pub fn append_except(&mut self, properties: Properties<'_>, left_out: &[PropertyId]) {
+        for (id, value) in properties.iter().filter(|(id, _)| !left_out.contains(id)) {
+            self.push(id, value);
+        }
+    }
+
     /// Panics if `value` is of the wrong kind for `id`, or is longer than 65,535 bytes.
     #[inline]
     pub fn push(&mut self, id: PropertyId, value: Value<'_>) -> &mut Self {

@@ -1,4 +1,5 @@
 use std::num::{NonZeroU16, NonZeroU32};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -63,7 +64,7 @@ impl Default for MqttSettings {
             max_client_queue_size: ByteSize::mebibytes(16),
             max_total_queue_size: ByteSize::mebibytes(1024),
             max_mqueue_len: None,
-            slow_reader_grace: Period::seconds(1),
+            slow_reader_grace: Period(Duration::from_millis(500)),
             max_publish_rate: None,
             idle_timeout: Period::seconds(15),
             server_keepalive: None,
