@@ -1,0 +1,74 @@
+//! Counts the bytes that wait for readers, and recycles write buffers.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use ringmq_codec::WireBuffer;
+use ringmq_model::Message;
+
+/// A message that waits in queues. It is counted once, however many hold it.
+#[derive(Debug)]
+pub struct Held {
+    pub message: Message,
+    meter: Rc<Cell<usize>>,
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.meter.set(self.meter.get() - self.message.size());
+    }
+}
+
+#[derive(Default)]
+pub struct Memory {
+    bodies: Rc<Cell<usize>>,
+    /// Queue entries and encoded output.
+    other: usize,
+    spare_buffers: Vec<WireBuffer>,
+    spare_bytes: usize,
+}
+
+impl Memory {
+    /// Enough for one turn's output of a busy shard, which is what is needed again next turn.
+    const SPARE_BYTES_MAX: usize = 16 << 20;
+    const SPARE_BUFFER_BYTES_MAX: usize = 256 << 10;
+
+    #[inline]
+    pub fn used(&self) -> usize {
+        self.bodies.get() + self.other
+    }
+
+    #[inline]
+    pub fn charge(&mut self, bytes: usize) {
+        self.other += bytes;
+    }
+
+    #[inline]
+    pub fn refund(&mut self, bytes: usize) {
+        self.other -= bytes;
+    }
+
+    pub fn hold(&self, message: Message) -> Rc<Held> {
+        self.bodies.set(self.bodies.get() + message.size());
+        Rc::new(Held { message, meter: Rc::clone(&self.bodies) })
+    }
+
+    #[inline]
+    pub fn take_buffer(&mut self) -> WireBuffer {
+        let buffer = self.spare_buffers.pop().unwrap_or_default();
+        self.spare_bytes -= buffer.capacity();
+        buffer
+    }
+
+    #[inline]
+    pub fn recycle(&mut self, mut buffer: WireBuffer) {
+        let capacity = buffer.capacity();
+        if (1..=Self::SPARE_BUFFER_BYTES_MAX).contains(&capacity)
+            && self.spare_bytes + capacity <= Self::SPARE_BYTES_MAX
+        {
+            buffer.clear();
+            self.spare_bytes += capacity;
+            self.spare_buffers.push(buffer);
+        }
+    }
+}

@@ -1,0 +1,259 @@
+//! The tables behind sync requests.
+//!
+//! The caller's shard keeps a [`Dispatch`], which finds the device. The device's shard keeps an
+//! [`Exchange`], which sends the request and waits for the reply. Whichever of the two has the
+//! request also owns its deadline, so a request is never sent after its caller was told 504.
+
+use std::hash::Hash;
+use std::sync::Arc;
+
+use ahash::{AHashMap, RandomState};
+use ringmq_codec::{PropertyId, QoS};
+use ringmq_model::{
+    CallId, Message, MessageRef, Mqtt3Responder, Outcome, Progress, ShardId, ShardSet, SyncRequest,
+    Timestamp,
+};
+use smallvec::SmallVec;
+
+use crate::fence::FenceId;
+use crate::session::ConnectionKey;
+use crate::setup::ClientHash;
+
+/// What shards say to each other about a request.
+#[derive(Debug)]
+pub enum Note {
+    /// How many receivers do you have?
+    Count(CallId, Arc<SyncRequest>),
+    Counted(CallId, usize),
+    /// Check again, then send it and answer with `Done`.
+    Deliver(CallId, Arc<SyncRequest>, Timestamp),
+    Done(CallId, Outcome),
+    /// Answer with `Appeared` once you have a receiver.
+    Await(CallId, Arc<SyncRequest>),
+    Appeared(CallId),
+    /// Forget an `Await` or a `Deliver`.
+    Cancel(CallId),
+    /// Whether the sender wants to see what is published on a response topic.
+    Watch(Box<[u8]>, bool),
+    Reply(Box<Tour>),
+}
+
+/// A message that may be a reply, on its way past the shards that watch its topic. It answers the
+/// oldest request that it finds there, and no other.
+#[derive(Debug)]
+pub struct Tour {
+    pub message: Message,
+    pub remaining: ShardSet,
+    pub oldest: Option<(CallId, ShardId)>,
+}
+
+pub struct Dispatch {
+    pub request: Arc<SyncRequest>,
+    pub deadline: Timestamp,
+    pub step: Step,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    Starting,
+    Counting { unanswered: ShardSet, receivers: usize, at: ShardId },
+    Awaiting,
+    Delegated(ShardId),
+}
+
+pub struct Exchange {
+    pub origin: ShardId,
+    pub request: Arc<SyncRequest>,
+    /// The deadline, and then the end of the grace.
+    pub ends_at: Timestamp,
+    pub device: ClientHash,
+    pub connection: ConnectionKey,
+    pub is_v5: bool,
+    pub qos: QoS,
+    pub subscription_ids: SmallVec<[u32; 2]>,
+    /// Every shard watches the response topic once this is admitted.
+    pub visible_by: FenceId,
+    pub progress: Progress,
+    /// Its caller is gone, and it only keeps its place for a late MQTT 3 reply.
+    pub is_placeholder: bool,
+}
+
+impl Exchange {
+    pub fn response_topic(&self) -> &[u8] {
+        self.request.message.view().properties.bytes(PropertyId::ResponseTopic).unwrap_or_default()
+    }
+
+    fn correlation(&self) -> &[u8] {
+        self.request
+            .message
+            .view()
+            .properties
+            .bytes(PropertyId::CorrelationData)
+            .unwrap_or_default()
+    }
+
+    /// Whether a client other than the device may reply. That client may be on any shard.
+    pub fn is_open_to_all(&self) -> bool {
+        self.request.client_id.is_none()
+            && (self.is_v5 || self.request.mqtt3_responder == Mqtt3Responder::Any)
+    }
+
+    /// What a reply on the response topic can be recognised by.
+    fn clues(&self) -> impl Iterator<Item = Clue<'_>> {
+        let is_open = self.is_open_to_all();
+        let own = if self.is_v5 {
+            Clue::Both(self.device, self.correlation())
+        } else {
+            Clue::Device(self.device)
+        };
+        let correlation = is_open.then(|| Clue::Correlation(self.correlation()));
+        [Some(own), correlation, (is_open && !self.is_v5).then_some(Clue::Order)]
+            .into_iter()
+            .flatten()
+    }
+}
+
+#[derive(Hash, PartialEq, Eq)]
+enum Clue<'a> {
+    Both(ClientHash, &'a [u8]),
+    Device(ClientHash),
+    Correlation(&'a [u8]),
+    Order,
+}
+
+/// Calls by a key's hash, in the order in which they were added.
+#[derive(Default)]
+pub struct CallIndex {
+    calls: AHashMap<u64, SmallVec<[CallId; 2]>>,
+    hasher: RandomState,
+}
+
+impl CallIndex {
+    pub fn is_empty(&self) -> bool {
+        self.calls.is_empty()
+    }
+
+    pub fn get(&self, key: impl Hash) -> &[CallId] {
+        self.calls.get(&self.hasher.hash_one(key)).map_or(&[], |calls| calls)
+    }
+
+    pub fn add(&mut self, key: impl Hash, call: CallId) {
+        self.calls.entry(self.hasher.hash_one(key)).or_default().push(call);
+    }
+
+    pub fn remove(&mut self, key: impl Hash, call: CallId) {
+        let std::collections::hash_map::Entry::Occupied(mut calls) =
+            self.calls.entry(self.hasher.hash_one(key))
+        else {
+            return;
+        };
+        if let Some(index) = calls.get().iter().position(|other| *other == call) {
+            calls.get_mut().remove(index);
+        }
+        if calls.get().is_empty() {
+            calls.remove();
+        }
+    }
+}
+
+/// What a request that waits for its device is woken by.
+#[derive(Hash)]
+pub enum Awaited<'a> {
+    Client(&'a str),
+    Topic(&'a [u8]),
+}
+
+impl<'a> Awaited<'a> {
+    pub fn of(request: &'a SyncRequest) -> Self {
+        request.client_id.as_deref().map_or(Self::Topic(request.message.view().topic), Self::Client)
+    }
+}
+
+pub struct Watch {
+    pub exchange_count: usize,
+    pub visible_by: FenceId,
+}
+
+#[derive(Default)]
+pub struct Requests {
+    pub dispatches: AHashMap<CallId, Dispatch>,
+    pub exchanges: AHashMap<CallId, Exchange>,
+    pub awaits: AHashMap<CallId, (ShardId, Arc<SyncRequest>)>,
+    pub awaited: CallIndex,
+    pub watches: AHashMap<Box<[u8]>, Watch>,
+    /// Exchanges that were sent, by response topic and [`Clue`].
+    answerable: CallIndex,
+    /// Placeholders, by response topic and device.
+    placeholders: CallIndex,
+    pub pending_count: usize,
+}
+
+impl Requests {
+    #[inline]
+    pub fn awaits_replies(&self) -> bool {
+        !self.answerable.is_empty()
+    }
+
+    pub fn mark_sent(&mut self, call: CallId) {
+        let Some(exchange) = self.exchanges.get_mut(&call) else { return };
+        exchange.progress = Progress::Sent;
+        let topic = exchange.response_topic();
+        exchange.clues().for_each(|clue| self.answerable.add((topic, clue), call));
+        self.pending_count += 1;
+    }
+
+    pub fn mark_placeholder(&mut self, call: CallId) {
+        let Some(exchange) = self.exchanges.get_mut(&call) else { return };
+        exchange.is_placeholder = true;
+        self.placeholders.add((exchange.response_topic(), exchange.device), call);
+        self.pending_count -= 1;
+    }
+
+    pub fn remove_exchange(&mut self, call: CallId) -> Option<Exchange> {
+        let exchange = self.exchanges.remove(&call)?;
+        if exchange.progress != Progress::NotSent {
+            let topic = exchange.response_topic();
+            exchange.clues().for_each(|clue| self.answerable.remove((topic, clue), call));
+            if exchange.is_placeholder {
+                self.placeholders.remove((topic, exchange.device), call);
+            } else {
+                self.pending_count -= 1;
+            }
+        }
+        Some(exchange)
+    }
+
+    /// Whether an MQTT 3 device's next reply might belong to an earlier request: one whose caller
+    /// is gone, or one that an earlier connection may have lost.
+    pub fn is_order_in_doubt(&self, exchange: &Exchange) -> bool {
+        if exchange.is_v5 {
+            return false;
+        }
+        let topic = exchange.response_topic();
+        !self.placeholders.get((topic, exchange.device)).is_empty()
+            || self
+                .oldest(topic, Clue::Device(exchange.device))
+                .is_some_and(|oldest| self.exchanges[&oldest].connection != exchange.connection)
+    }
+
+    /// The request of `device` itself that its message answers.
+    pub fn find_own(&self, message: &MessageRef<'_>, device: ClientHash) -> Option<CallId> {
+        let correlation = message.properties.bytes(PropertyId::CorrelationData);
+        let clue = correlation.map_or(Clue::Device(device), |bytes| Clue::Both(device, bytes));
+        self.oldest(message.topic, clue)
+    }
+
+    /// The request that a message answers whoever sent it.
+    pub fn find_open(&self, message: &MessageRef<'_>) -> Option<CallId> {
+        let correlation = message.properties.bytes(PropertyId::CorrelationData);
+        self.oldest(message.topic, correlation.map_or(Clue::Order, Clue::Correlation))
+    }
+
+    fn oldest(&self, topic: &[u8], clue: Clue<'_>) -> Option<CallId> {
+        // The index goes by hash alone, and a wrong answer must not hang on a collision.
+        self.answerable.get((topic, &clue)).iter().copied().find(|call| {
+            let exchange = &self.exchanges[call];
+            exchange.response_topic() == topic && exchange.clues().any(|other| other == clue)
+        })
+    }
+}

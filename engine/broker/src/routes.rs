@@ -1,0 +1,331 @@
+//! Who wants which topics: this shard's own subscribers, every shared group, and a summary of the
+//! other shards. They share one map, so that a publish is matched once.
+
+use std::num::NonZeroU32;
+
+use ahash::RandomState;
+use indexmap::IndexMap;
+use ringmq_codec::QoS;
+use ringmq_matching::{Expression, Facts, FilterMap, PredicateIndex};
+use ringmq_model::storage::SubscriptionRecord;
+use ringmq_model::{MessageRef, ShardId, ShardSet};
+use smallvec::SmallVec;
+
+use crate::group::GroupId;
+use crate::selector::Selector;
+use crate::session::SessionId;
+
+/// What delivery needs to know of one subscription.
+#[derive(Clone, Copy, Debug)]
+pub struct Subscriber {
+    pub session: SessionId,
+    pub identifier: Option<NonZeroU32>,
+    pub qos: QoS,
+    pub no_local: bool,
+    pub retain_as_published: bool,
+    /// Its QoS 1 and 2 messages go to the store.
+    pub is_durable: bool,
+}
+
+impl Subscriber {
+    pub fn new(session: SessionId, is_stored: bool, record: &SubscriptionRecord) -> Self {
+        Self {
+            session,
+            identifier: record.identifier.and_then(NonZeroU32::new),
+            qos: record.options.qos,
+            no_local: record.options.no_local,
+            retain_as_published: record.options.retain_as_published,
+            is_durable: is_stored && record.options.qos.is_acknowledged(),
+        }
+    }
+}
+
+/// Subscribers with at most one per session. Most topic filters have one, which costs no allocation.
+#[derive(Default)]
+pub enum Subscribers {
+    #[default]
+    None,
+    One(Subscriber),
+    Many(Box<IndexMap<SessionId, Subscriber, RandomState>>),
+}
+
+impl Subscribers {
+    #[inline]
+    pub fn len(&self) -> usize {
+        match self {
+            Self::None => 0,
+            Self::One(_) => 1,
+            Self::Many(many) => many.len(),
+        }
+    }
+
+    #[inline]
+    pub fn at(&self, index: usize) -> &Subscriber {
+        match self {
+            Self::One(one) => one,
+            Self::Many(many) => &many[index],
+            Self::None => unreachable!("the index is below the length"),
+        }
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = &Subscriber> {
+        (0..self.len()).map(|index| self.at(index))
+    }
+
+    pub fn get(&self, session: SessionId) -> Option<&Subscriber> {
+        match self {
+            Self::Many(many) => many.get(&session),
+            _ => self.iter().find(|subscriber| subscriber.session == session),
+        }
+    }
+
+    pub fn insert(&mut self, new: Subscriber) {
+        match self {
+            Self::One(old) if old.session != new.session => {
+                let both = [*old, new].map(|subscriber| (subscriber.session, subscriber));
+                *self = Self::Many(Box::new(both.into_iter().collect()));
+            }
+            Self::None | Self::One(_) => *self = Self::One(new),
+            Self::Many(many) => drop(many.insert(new.session, new)),
+        }
+    }
+
+    pub fn remove(&mut self, session: SessionId) -> Option<Subscriber> {
+        let removed = *self.get(session)?;
+        match self {
+            Self::Many(many) if many.len() > 1 => drop(many.swap_remove(&session)),
+            _ => *self = Self::None,
+        }
+        Some(removed)
+    }
+}
+
+/// All who subscribe to one topic filter with one expression, or with none.
+#[derive(Default)]
+pub struct Audience {
+    pub subscribers: Subscribers,
+    pub groups: SmallVec<[GroupId; 2]>,
+}
+
+impl Audience {
+    #[inline]
+    fn is_empty(&self) -> bool {
+        self.subscribers.len() == 0 && self.groups.is_empty()
+    }
+}
+
+/// What a shard tells the others about its non-shared subscribers on a topic filter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Interest {
+    None,
+    Volatile,
+    /// A QoS 1 or 2 message may need the store.
+    Durable,
+}
+
+#[derive(Default)]
+pub struct Route {
+    pub plain: Audience,
+    filtered: Option<Box<PredicateIndex<Audience>>>,
+    subscriber_count: u32,
+    durable_count: u32,
+    /// Other shards with subscribers.
+    pub remote: ShardSet,
+    remote_durable: ShardSet,
+    /// Other shards that wait for a reply on this topic.
+    watchers: ShardSet,
+}
+
+impl Route {
+    pub fn interest(&self) -> Interest {
+        match (self.subscriber_count, self.durable_count) {
+            (0, _) => Interest::None,
+            (_, 0) => Interest::Volatile,
+            _ => Interest::Durable,
+        }
+    }
+
+    #[inline]
+    fn has_audience(&self) -> bool {
+        !self.plain.is_empty() || self.filtered.is_some() || !self.remote.is_empty()
+    }
+
+    fn edit_audience(&mut self, expression: Option<&Expression>, edit: impl FnOnce(&mut Audience)) {
+        let Some(expression) = expression else { return edit(&mut self.plain) };
+        let index = self.filtered.get_or_insert_default();
+        let audience = index.get_or_default(expression);
+        edit(audience);
+        if audience.is_empty() {
+            index.remove(expression);
+            self.filtered.take_if(|index| index.is_empty());
+        }
+    }
+}
+
+/// Who is to get one message.
+#[derive(Default)]
+pub struct Matches<'a> {
+    /// A session may be in several of these.
+    pub subscribers: SmallVec<[&'a Subscribers; 4]>,
+    pub groups: SmallVec<[GroupId; 4]>,
+    pub remote: ShardSet,
+    pub watchers: ShardSet,
+    /// Some subscription matches the topic, whatever its expression says.
+    pub has_audience: bool,
+    /// Some non-shared subscription on any shard may store it.
+    pub is_durable: bool,
+    /// Subscriptions of this shard whose expression does not hold.
+    pub filtered_out: u64,
+}
+
+impl<'a> Matches<'a> {
+    #[inline]
+    fn add(&mut self, audience: &'a Audience) {
+        if audience.subscribers.len() > 0 {
+            self.subscribers.push(&audience.subscribers);
+        }
+        if !audience.groups.is_empty() {
+            self.groups.extend_from_slice(&audience.groups);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Routes {
+    map: FilterMap<Route>,
+    /// Topic filters with a non-shared subscriber on this shard.
+    pub local_count: usize,
+}
+
+impl Routes {
+    pub fn get(&self, filter: &[u8]) -> Option<&Route> {
+        self.map.get(filter)
+    }
+
+    #[inline]
+    pub fn find<'a>(&'a self, message: &MessageRef<'_>, matches: &mut Matches<'a>) {
+        let mut filtered = SmallVec::<[&Route; 4]>::new();
+        self.map.for_each_match(message.topic, |route| {
+            matches.add(&route.plain);
+            matches.remote |= route.remote;
+            matches.watchers |= route.watchers;
+            matches.has_audience |= route.has_audience();
+            matches.is_durable |= route.durable_count > 0 || !route.remote_durable.is_empty();
+            if route.filtered.is_some() {
+                filtered.push(route);
+            }
+        });
+        if !filtered.is_empty() {
+            Self::judge_expressions(&filtered, message, matches);
+        }
+    }
+
+    fn judge_expressions<'a>(
+        routes: &[&'a Route],
+        message: &MessageRef<'_>,
+        matches: &mut Matches<'a>,
+    ) {
+        let facts: Facts<'_> = message.properties.user_properties().collect();
+        for route in routes {
+            let mut unmatched = route.subscriber_count as usize - route.plain.subscribers.len();
+            route.filtered.iter().for_each(|index| {
+                index.for_each_match(&facts, |audience| {
+                    unmatched -= audience.subscribers.len();
+                    matches.add(audience);
+                });
+            });
+            matches.filtered_out += unmatched as u64;
+        }
+    }
+
+    pub fn matches(&self, message: &MessageRef<'_>) -> Matches<'_> {
+        let mut matches = Matches::default();
+        self.find(message, &mut matches);
+        matches
+    }
+
+    /// A session's non-shared subscriptions without an expression that match `topic`.
+    pub fn plain_subscriptions(
+        &self,
+        topic: &[u8],
+        session: SessionId,
+    ) -> SmallVec<[Subscriber; 2]> {
+        let mut found = SmallVec::new();
+        self.map.for_each_match(topic, |route| {
+            found.extend(route.plain.subscribers.get(session).copied())
+        });
+        found
+    }
+
+    /// Changes a route, and returns this shard's interest in it if that changed too.
+    fn edit(&mut self, filter: &[u8], edit: impl FnOnce(&mut Route)) -> Option<Interest> {
+        let route = self.map.get_or_default(filter);
+        let before = route.interest();
+        edit(route);
+        let after = route.interest();
+        if !route.has_audience() && route.watchers.is_empty() {
+            self.map.remove(filter);
+        }
+        self.local_count += usize::from(after != Interest::None);
+        self.local_count -= usize::from(before != Interest::None);
+        (after != before).then_some(after)
+    }
+
+    /// Adds, replaces or removes a session's subscription.
+    pub fn set_subscriber(
+        &mut self,
+        selector: &Selector<'_>,
+        session: SessionId,
+        new: Option<Subscriber>,
+    ) -> Option<Interest> {
+        self.edit(selector.base.as_bytes(), |route| {
+            let mut old = None;
+            route.edit_audience(selector.expression.as_ref(), |audience| {
+                old = audience.subscribers.remove(session);
+                new.into_iter().for_each(|new| audience.subscribers.insert(new));
+            });
+            let durable = |subscriber: Option<Subscriber>| {
+                u32::from(subscriber.is_some_and(|s| s.is_durable))
+            };
+            route.subscriber_count =
+                route.subscriber_count + u32::from(new.is_some()) - u32::from(old.is_some());
+            route.durable_count = route.durable_count + durable(new) - durable(old);
+        })
+    }
+
+    pub fn set_group(&mut self, selector: &Selector<'_>, group: GroupId, exists: bool) {
+        self.edit(selector.base.as_bytes(), |route| {
+            route.edit_audience(selector.expression.as_ref(), |audience| {
+                if exists {
+                    audience.groups.push(group);
+                } else {
+                    audience.groups.retain(|other| *other != group);
+                }
+            });
+        });
+    }
+
+    pub fn remote_interest(&self, filter: &[u8], shard: ShardId) -> Interest {
+        match self.get(filter) {
+            Some(route) if route.remote_durable.contains(shard) => Interest::Durable,
+            Some(route) if route.remote.contains(shard) => Interest::Volatile,
+            _ => Interest::None,
+        }
+    }
+
+    pub fn set_remote_interest(&mut self, filter: &[u8], shard: ShardId, interest: Interest) {
+        self.edit(filter, |route| {
+            route.remote.set(shard, interest != Interest::None);
+            route.remote_durable.set(shard, interest == Interest::Durable);
+        });
+    }
+
+    pub fn watchers(&self, topic: &[u8]) -> ShardSet {
+        self.get(topic).map_or(ShardSet::EMPTY, |route| route.watchers)
+    }
+
+    pub fn set_watcher(&mut self, topic: &[u8], shard: ShardId, is_watching: bool) {
+        self.edit(topic, |route| route.watchers.set(shard, is_watching));
+    }
+}

@@ -1,0 +1,325 @@
+//! Takes a message from a matching subscription to the wire, or to wherever it must wait.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use ringmq_codec::{AckKind, QoS, ReasonCode};
+use ringmq_model::storage::{Change, Entry, Fetch, Terms};
+use ringmq_model::{Counter, MessageId};
+
+use super::outbox::{Congestion, Inflight, Queued, Waiting, packet_id_of};
+use super::{Heading, Session};
+use crate::commons::Commons;
+use crate::fence::{FenceId, Stage};
+use crate::memory::Held;
+use crate::parcel::{Parcel, Publisher};
+
+/// The borrowed form of [`Terms`].
+#[derive(Clone, Copy)]
+pub struct Offer<'a> {
+    pub qos: QoS,
+    pub retain: bool,
+    pub subscription_ids: &'a [u32],
+    pub group: Option<&'a Arc<str>>,
+    /// See [`Queued::is_paced`].
+    pub is_paced: bool,
+}
+
+impl<'a> Offer<'a> {
+    fn to_terms(self) -> Terms {
+        let Self { qos, retain, subscription_ids, group, .. } = self;
+        Terms { qos, retain, subscription_ids: subscription_ids.into(), group: group.cloned() }
+    }
+
+    fn of_terms(terms: &'a Terms) -> Self {
+        let Terms { qos, retain, ref subscription_ids, ref group } = *terms;
+        Self { qos, retain, subscription_ids, group: group.as_ref(), is_paced: false }
+    }
+}
+
+impl Session {
+    #[inline]
+    pub fn may_receive(&self, topic: &[u8]) -> bool {
+        self.permissions.is_unrestricted() || self.permissions.may_receive(topic)
+    }
+
+    #[inline]
+    pub fn deliver(&mut self, parcel: &mut Parcel<'_>, offer: Offer<'_>, commons: &mut Commons) {
+        if !self.may_receive(parcel.message.topic) {
+            return self.count_drop(Counter::DroppedNotAuthorized, commons);
+        }
+        let position = self.outbox.next_position;
+        if offer.qos.is_acknowledged() {
+            if self.queue.is_some() {
+                return self.deliver_stored(parcel, offer, commons);
+            }
+            self.outbox.next_position += 1;
+        }
+        if !self.outbox.has_waiting() && self.can_send(offer.qos, position, commons) {
+            self.send(parcel, offer, position, commons);
+        } else {
+            self.keep_volatile(parcel, offer, position, commons);
+        }
+    }
+
+    fn keep_volatile(
+        &mut self,
+        parcel: &mut Parcel<'_>,
+        offer: Offer<'_>,
+        position: u64,
+        commons: &mut Commons,
+    ) {
+        let Some(key) = self.connection.as_ref().map(|connection| connection.key) else {
+            return self.count_drop(Counter::DroppedOffline, commons);
+        };
+        if !offer.is_paced && self.is_full(parcel.message.size(), commons) {
+            if !offer.qos.is_acknowledged() {
+                return self.count_drop(Counter::DroppedQueueFull, commons);
+            }
+            // It is queued all the same, so that it moves on or is counted when the session ends.
+            if commons.overflowed.last() != Some(&key) {
+                commons.overflowed.push(key);
+            }
+        }
+        self.keep(parcel, offer, position, FenceId::default(), commons);
+    }
+
+    fn deliver_stored(&mut self, parcel: &mut Parcel<'_>, offer: Offer<'_>, commons: &mut Commons) {
+        let Some(queue) = self.queue else { return };
+        if commons.limits.stored_len.is_some_and(|max| self.outbox.waiting_count() >= max) {
+            return self.count_drop(Counter::DroppedQueueFull, commons);
+        }
+        let position = self.outbox.next_position;
+        self.outbox.next_position += 1;
+        self.outbox.may_store_shared |= offer.group.is_some();
+        let (id, message) = (parcel.id, parcel.owned().clone());
+        let entry = Entry { position, id, message, terms: offer.to_terms(), is_released: false };
+        commons.journal.record(Change::Enqueue { queue, entry });
+
+        let needs_sync = offer.qos == QoS::ExactlyOnce;
+        if !needs_sync && !self.outbox.has_waiting() && self.can_send(offer.qos, position, commons)
+        {
+            return self.send(parcel, offer, position, commons);
+        }
+        let spills = self.outbox.ends_in_store() || self.is_full(parcel.message.size(), commons);
+        match &mut self.connection {
+            Some(connection) if !spills => {
+                let synced_by = needs_sync.then(|| connection.wake_at(Stage::Synced, commons));
+                self.keep(parcel, offer, position, synced_by.unwrap_or_default(), commons);
+            }
+            _ => self.outbox.push_stored(position..position + 1),
+        }
+    }
+
+    /// An empty queue takes any message, so that no limit keeps a large one from a quick reader.
+    pub fn is_full(&self, more_bytes: usize, commons: &Commons) -> bool {
+        let unsent = self.connection.as_ref().map_or(0, |connection| connection.unsent_bytes());
+        let waiting = self.outbox.limited_bytes;
+        waiting > 0 && waiting + unsent + more_bytes > commons.client_bytes_max()
+    }
+
+    fn keep(
+        &mut self,
+        parcel: &mut Parcel<'_>,
+        offer: Offer<'_>,
+        position: u64,
+        synced_by: FenceId,
+        commons: &mut Commons,
+    ) {
+        let queued = Queued {
+            held: parcel.held(&commons.memory),
+            terms: offer.to_terms(),
+            position,
+            synced_by,
+            is_released: false,
+            is_paced: offer.is_paced,
+        };
+        self.outbox.push(queued, &mut commons.memory);
+        if self.outbox.congestion.is_some()
+            || self.outbox.memory_bytes() > commons.client_bytes_max() / 4
+        {
+            self.slow_down(parcel.publisher, commons);
+        }
+    }
+
+    /// A reader that fell behind pauses its publishers until it catches up or its grace ends.
+    fn slow_down(&mut self, publisher: Publisher, commons: &mut Commons) {
+        self.connected().mark_dirty(commons);
+        let congestion = self.outbox.congestion.get_or_insert_with(|| {
+            let grace_ends = commons.now + commons.limits.slow_reader_grace;
+            Box::new(Congestion { grace_ends, slowed: Default::default(), is_announced: false })
+        });
+        let slowdown = (publisher, congestion.grace_ends);
+        if commons.now < congestion.grace_ends
+            && publisher.session.is_some()
+            && commons.slowdowns.last() != Some(&slowdown)
+        {
+            congestion.slowed.insert(publisher);
+            commons.slowdowns.push(slowdown);
+        }
+    }
+
+    pub fn has_caught_up(&self, commons: &Commons) -> bool {
+        self.outbox.memory_bytes() <= commons.client_bytes_max() / 8
+    }
+
+    #[inline]
+    pub fn has_room_for(&self, qos: QoS, commons: &Commons) -> bool {
+        self.connection.as_ref().is_some_and(|connection| {
+            connection.has_room(commons)
+                && (!qos.is_acknowledged()
+                    || self.outbox.inflight_count() < connection.window.into())
+        })
+    }
+
+    #[inline]
+    fn can_send(&self, qos: QoS, position: u64, commons: &Commons) -> bool {
+        self.has_room_for(qos, commons)
+            && (!qos.is_acknowledged()
+                || (self.outbox.has_id_for(position)
+                    && self.outbox.unacknowledged_bytes <= commons.limits.client_bytes / 4))
+    }
+
+    #[inline]
+    fn send(
+        &mut self,
+        parcel: &mut Parcel<'_>,
+        offer: Offer<'_>,
+        position: u64,
+        commons: &mut Commons,
+    ) {
+        let Offer { qos, retain, subscription_ids, .. } = offer;
+        let id = packet_id_of(position).filter(|_| qos.is_acknowledged());
+        let dup = id.is_some() && position < self.outbox.unsent_from;
+        let heading = Heading { qos, retain, dup, id, subscription_ids };
+        if !self.connected().write_publish(parcel, heading, commons) {
+            return self.discard(qos, position, Counter::DroppedTooLarge, commons);
+        }
+        self.traffic.messages_sent += 1;
+        if id.is_none() {
+            return;
+        }
+        let awaits = if qos == QoS::AtLeastOnce { AckKind::PubAck } else { AckKind::PubRec };
+        // A QoS 2 message that was sent goes to no other member [MQTT-4.8.2-5].
+        let shared = offer.group.filter(|_| awaits == AckKind::PubAck && self.queue.is_none()).map(
+            |group| {
+                self.outbox.unacknowledged_bytes += parcel.message.size();
+                Box::new((parcel.held(&commons.memory), Arc::clone(group)))
+            },
+        );
+        self.outbox.inflight.push_back(Inflight { position, awaits, shared });
+        self.outbox.unsent_from = self.outbox.unsent_from.max(position + 1);
+    }
+
+    fn may_be_with_client(&self, qos: QoS, position: u64) -> bool {
+        qos == QoS::ExactlyOnce && position < self.outbox.unsent_from
+    }
+
+    /// Gives up on a message whose turn to be sent has come.
+    #[cold]
+    fn discard(&mut self, qos: QoS, position: u64, why: Counter, commons: &mut Commons) {
+        self.count_drop(why, commons);
+        if self.may_be_with_client(qos, position) {
+            // Left unreleased, its id would make the client ignore a later message.
+            self.resend_release(position, commons);
+        } else if let Some(queue) = self.queue.filter(|_| qos.is_acknowledged()) {
+            commons.journal.record(Change::Dequeue { queue, position });
+        }
+    }
+
+    fn resend_release(&mut self, position: u64, commons: &mut Commons) {
+        if let Some(id) = packet_id_of(position) {
+            self.connected().write_ack(AckKind::PubRel, id, ReasonCode::SUCCESS, commons);
+        }
+        self.outbox.inflight.push_back(Inflight {
+            position,
+            awaits: AckKind::PubComp,
+            shared: None,
+        });
+    }
+
+    #[cold]
+    pub fn count_drop(&mut self, why: Counter, commons: &mut Commons) {
+        self.traffic.messages_dropped += 1;
+        commons.count(why);
+    }
+
+    /// Sends what waits, as far as the connection takes it. Returns what to read from the store
+    /// if that comes next; the caller fills in the token.
+    pub fn send_waiting(&mut self, commons: &mut Commons) -> Option<Fetch> {
+        loop {
+            match self.outbox.front()? {
+                Waiting::Message(queued) => {
+                    if !commons.fences.has_passed(Stage::Synced, queued.synced_by)
+                        || !self.can_send(queued.terms.qos, queued.position, commons)
+                    {
+                        return None;
+                    }
+                }
+                Waiting::Stored(run) => {
+                    let (queue, positions) = (self.queue?, run.clone());
+                    let is_due = !std::mem::replace(&mut self.outbox.is_fetching, true);
+                    // When many resume at once, each reads less at a time.
+                    let bytes_max = commons.tuning.page_bytes.min(commons.client_bytes_max() / 8);
+                    return is_due.then_some(Fetch { token: 0, queue, positions, bytes_max });
+                }
+            }
+            if let Some(Waiting::Message(queued)) = self.outbox.pop(&mut commons.memory) {
+                self.send_queued(&queued, commons);
+            }
+        }
+    }
+
+    fn send_queued(&mut self, queued: &Queued, commons: &mut Commons) {
+        let (qos, position) = (queued.terms.qos, queued.position);
+        // The id matters only on the way into the store.
+        let mut parcel = Parcel::of_held(&queued.held, MessageId(0));
+        if queued.is_released {
+            self.resend_release(position, commons);
+        } else if !self.may_receive(parcel.message.topic) {
+            self.discard(qos, position, Counter::DroppedNotAuthorized, commons);
+        } else if parcel.message.has_expired(commons.now) && !self.may_be_with_client(qos, position)
+        {
+            self.discard(qos, position, Counter::DroppedExpired, commons); // [MQTT-4.3.3-7]
+        } else {
+            self.send(&mut parcel, Offer::of_terms(&queued.terms), position, commons);
+        }
+    }
+
+    pub fn load_page(&mut self, entries: Vec<Entry>, next: u64, commons: &mut Commons) {
+        let queued = |entry: Entry| Queued {
+            held: commons.memory.hold(entry.message),
+            terms: entry.terms,
+            position: entry.position,
+            synced_by: FenceId::default(),
+            is_released: entry.is_released,
+            is_paced: true,
+        };
+        let page: Vec<_> = entries.into_iter().map(queued).collect();
+        self.outbox.load(page.into_iter(), next, &mut commons.memory);
+        self.connected().mark_dirty(commons);
+    }
+
+    /// Lets go of all that is in memory when the connection ends. A stored session will read its
+    /// messages back. Any other returns those that came through a shared group, with its name.
+    pub fn unload(&mut self, commons: &mut Commons) -> Vec<(Rc<Held>, Arc<str>)> {
+        let positions = self.outbox.open_positions();
+        let inflight = std::mem::take(&mut self.outbox.inflight);
+        let mut shared: Vec<_> =
+            inflight.into_iter().filter_map(|flight| Some(*flight.shared?)).collect();
+        (self.outbox.unacknowledged_bytes, self.outbox.is_fetching) = (0, false);
+        while let Some(waiting) = self.outbox.pop(&mut commons.memory) {
+            let Waiting::Message(Queued { held, terms, .. }) = waiting else { continue };
+            match (self.queue, terms.group) {
+                (Some(_), _) if terms.qos.is_acknowledged() => {}
+                (Some(_), _) => self.count_drop(Counter::DroppedOffline, commons),
+                (None, Some(group)) => shared.push((held, group)),
+                (None, None) => self.count_drop(Counter::DroppedSessionEnded, commons),
+            }
+        }
+        if self.queue.is_some() {
+            self.outbox.push_stored(positions);
+        }
+        shared
+    }
+}

@@ -1,0 +1,181 @@
+//! A client's state, with or without a connection (4.1).
+
+mod acknowledgement;
+mod aliases;
+mod connection;
+mod delivery;
+mod outbox;
+mod table;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+pub use acknowledgement::RequestAck;
+pub use connection::{Connection, ConnectionKey, Heading};
+pub use delivery::Offer;
+pub use outbox::{Outbox, RequestFlight};
+use ringmq_access::Permissions;
+use ringmq_codec::{PacketId, Version};
+use ringmq_model::storage::{Change, Owner, SessionRecord, SubscriptionRecord, WillRecord};
+use ringmq_model::{Author, ClientInfo, Departure, Endpoint, QueueId, Timestamp, Traffic};
+pub use table::{SessionId, Sessions};
+
+use crate::commons::Commons;
+use crate::group::GroupId;
+use crate::journal::Journal;
+use crate::routes::Subscriber;
+use crate::setup::ClientHash;
+
+pub struct Session {
+    pub client_id: Arc<str>,
+    pub client: ClientHash,
+    /// The verified user. No other may take the session over.
+    pub owner: Option<Arc<str>>,
+    /// Set if the session outlives its connection, and so is in the store.
+    pub queue: Option<QueueId>,
+    pub connection: Option<Connection>,
+    pub permissions: Permissions,
+    pub outbox: Outbox,
+    pub subscriptions: BTreeMap<Arc<str>, SubscriptionRecord>,
+    pub memberships: Vec<(GroupId, Subscriber)>,
+    /// Retained messages that new subscriptions are still owed.
+    pub scans: VecDeque<Scan>,
+    /// The ids of QoS 2 messages received and not yet released.
+    pub incoming: BTreeSet<PacketId>,
+    pub will: Option<Box<WillRecord>>,
+    pub expiry_seconds: u32,
+    pub created_at: Timestamp,
+    pub disconnected_at: Option<Timestamp>,
+    pub timer: Option<Timestamp>,
+    pub arrival: Option<Arrival>,
+    pub departure: Option<Box<Departure>>,
+    pub traffic: Traffic,
+}
+
+/// How the latest connection began.
+pub struct Arrival {
+    pub at: Timestamp,
+    pub endpoint: Endpoint,
+    pub username: Option<Arc<str>>,
+    pub version: Version,
+    pub keep_alive_seconds: u16,
+    pub clean_start: bool,
+}
+
+pub struct Scan {
+    pub serial: u64,
+    pub subscription: Arc<str>,
+    pub after: Option<Box<[u8]>>,
+    pub is_asked: bool,
+}
+
+impl Session {
+    pub fn new(
+        client_id: Arc<str>,
+        client: ClientHash,
+        queue: Option<QueueId>,
+        created_at: Timestamp,
+    ) -> Self {
+        Self {
+            client_id,
+            client,
+            owner: None,
+            queue,
+            connection: None,
+            permissions: Permissions::default(),
+            outbox: Outbox::new(created_at),
+            subscriptions: BTreeMap::new(),
+            memberships: Vec::new(),
+            scans: VecDeque::new(),
+            incoming: BTreeSet::new(),
+            will: None,
+            expiry_seconds: 0,
+            created_at,
+            disconnected_at: None,
+            timer: None,
+            arrival: None,
+            departure: None,
+            traffic: Traffic::default(),
+        }
+    }
+
+    /// For code that runs only while the client is connected, such as a packet's handler.
+    #[inline]
+    pub fn connected(&mut self) -> &mut Connection {
+        self.connection.as_mut().expect("the session is connected")
+    }
+
+    /// Whether anything beside the encoded output waits for the connection.
+    #[inline]
+    pub fn has_more_to_send(&self) -> bool {
+        self.outbox.has_waiting()
+            || !self.outbox.unsent_requests.is_empty()
+            || !self.scans.is_empty()
+            || self.outbox.congestion.is_some()
+    }
+
+    /// Whether the reader is ready for the next page of retained messages.
+    pub fn wants_retained(&self, commons: &Commons) -> bool {
+        const WAITING_COUNT_MAX: u64 = 256;
+        !self.scans.is_empty()
+            && self.outbox.memory_bytes() < commons.tuning.page_bytes
+            && self.outbox.waiting_count() < WAITING_COUNT_MAX
+    }
+
+    pub fn username(&self) -> Option<&Arc<str>> {
+        self.owner.as_ref().or(self.arrival.as_ref()?.username.as_ref())
+    }
+
+    pub fn author(&self) -> Author {
+        Author { client_id: Arc::clone(&self.client_id), username: self.username().cloned() }
+    }
+
+    pub fn expires_at(&self) -> Option<Timestamp> {
+        let since = self.disconnected_at.filter(|_| self.expiry_seconds != u32::MAX)?;
+        Some(since.plus_seconds(self.expiry_seconds))
+    }
+
+    pub fn will_is_due_at(&self) -> Option<Timestamp> {
+        Some(self.disconnected_at?.plus_seconds(self.will.as_ref()?.delay_seconds))
+    }
+
+    /// Writes the session's own record to the store, if it belongs there.
+    pub fn save(&self, journal: &mut Journal) {
+        let Some(queue) = self.queue else { return };
+        let record = SessionRecord {
+            client_id: Arc::clone(&self.client_id),
+            user: self.owner.clone(),
+            expiry_seconds: self.expiry_seconds,
+            created_at: self.created_at,
+            disconnected_at: self.disconnected_at,
+            unsent_from: self.outbox.unsent_from,
+            will: self.will.as_deref().cloned(),
+        };
+        journal.record(Change::PutQueue { queue, owner: Box::new(Owner::Session(record)) });
+    }
+
+    pub fn info(&self) -> ClientInfo {
+        let (arrival, connection) = (self.arrival.as_ref(), self.connection.as_ref());
+        ClientInfo {
+            client_id: Arc::clone(&self.client_id),
+            username: self.username().cloned(),
+            is_connected: connection.is_some(),
+            endpoint: arrival.map(|arrival| arrival.endpoint),
+            version: arrival.map(|arrival| arrival.version),
+            connected_at: arrival.map(|arrival| arrival.at),
+            keep_alive_seconds: arrival.map_or(0, |arrival| arrival.keep_alive_seconds),
+            clean_start: arrival.is_some_and(|arrival| arrival.clean_start),
+            expiry_seconds: self.expiry_seconds,
+            is_stored: self.queue.is_some(),
+            created_at: self.created_at,
+            departure: self.departure.as_deref().copied(),
+            subscription_count: self.subscriptions.len(),
+            inflight_count: self.outbox.inflight_count(),
+            inflight_max: connection.map_or(0, |connection| connection.window.into()),
+            queue_len: self.outbox.waiting_count(),
+            queue_bytes: self.outbox.memory_bytes()
+                + connection.map_or(0, Connection::unsent_bytes),
+            traffic: self.traffic,
+        }
+    }
+}

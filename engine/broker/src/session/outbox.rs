@@ -1,0 +1,254 @@
+//! What a session has yet to send, and what it has sent and not had acknowledged.
+//!
+//! Each QoS 1 or 2 message takes the next *position*, and its packet id follows from that. So the
+//! store never needs to hear of a send, and a resend after a crash has the same id.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use ahash::RandomState;
+use indexmap::IndexSet;
+use ringmq_codec::{AckKind, PacketId};
+use ringmq_model::storage::Terms;
+use ringmq_model::{CallId, Timestamp};
+
+use crate::fence::FenceId;
+use crate::memory::{Held, Memory};
+use crate::parcel::Publisher;
+
+/// Positions take the packet ids up to this one. Sync requests, which are never stored, take the rest.
+pub const POSITION_IDS: u64 = 1 << 15;
+
+#[inline]
+pub fn packet_id_of(position: u64) -> Option<PacketId> {
+    PacketId::new((position % POSITION_IDS) as u16 + 1)
+}
+
+#[derive(Default)]
+pub struct Outbox {
+    waiting: VecDeque<Waiting>,
+    waiting_count: u64,
+    /// Of the waiting messages that count against the client's limit.
+    pub limited_bytes: usize,
+    paced_bytes: usize,
+    /// By position.
+    pub inflight: VecDeque<Inflight>,
+    /// Of the messages that `inflight` keeps for their groups.
+    pub unacknowledged_bytes: usize,
+    pub next_position: u64,
+    /// Earlier positions may have reached the client.
+    pub unsent_from: u64,
+    pub is_fetching: bool,
+    pub may_store_shared: bool,
+    pub congestion: Option<Box<Congestion>>,
+    pub unsent_requests: VecDeque<CallId>,
+    pub request_flights: BTreeMap<PacketId, RequestFlight>,
+    request_serial: u16,
+}
+
+pub enum Waiting {
+    Message(Queued),
+    /// Positions that only the store holds.
+    Stored(Range<u64>),
+}
+
+pub struct Queued {
+    pub held: Rc<Held>,
+    pub terms: Terms,
+    /// Has no meaning at QoS 0.
+    pub position: u64,
+    /// A stored QoS 2 message leaves only once it is synced. Otherwise a crash could give its
+    /// packet id to another message, which the client would take for a repeat.
+    pub synced_by: FenceId,
+    pub is_released: bool,
+    /// It comes at the reader's own pace, so it is outside the reader's limit.
+    pub is_paced: bool,
+}
+
+impl Queued {
+    /// Its place in the queue, with room for the queue to grow and for its share of a [`Held`].
+    pub const OVERHEAD_BYTES: usize = 2 * size_of::<Waiting>();
+
+    fn bytes(&self) -> usize {
+        self.held.message.size() + Self::OVERHEAD_BYTES
+    }
+}
+
+pub struct Inflight {
+    pub position: u64,
+    pub awaits: AckKind,
+    /// A shared group's QoS 1 message, to pass on if the session ends. Nothing else is kept: a
+    /// session that can resume resends from the store.
+    pub shared: Option<Box<(Rc<Held>, Arc<str>)>>,
+}
+
+pub struct RequestFlight {
+    pub call: CallId,
+    pub awaits: AckKind,
+}
+
+/// A reader has fallen behind.
+pub struct Congestion {
+    pub grace_ends: Timestamp,
+    pub slowed: IndexSet<Publisher, RandomState>,
+    /// Its groups know.
+    pub is_announced: bool,
+}
+
+impl Outbox {
+    pub fn new(now: Timestamp) -> Self {
+        // A client may still hold the id of a request from before a crash, so start anywhere.
+        Self { request_serial: now.0 as u16, ..Self::default() }
+    }
+
+    #[inline]
+    pub fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    /// Expired messages in the store count until they are reached.
+    pub fn waiting_count(&self) -> u64 {
+        self.waiting_count
+    }
+
+    #[inline]
+    pub fn inflight_count(&self) -> usize {
+        self.inflight.len() + self.request_flights.len()
+    }
+
+    pub fn is_announced_as_congested(&self) -> bool {
+        self.congestion.as_ref().is_some_and(|congestion| congestion.is_announced)
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.limited_bytes + self.paced_bytes
+    }
+
+    /// Whether the packet id of `position` is free.
+    #[inline]
+    pub fn has_id_for(&self, position: u64) -> bool {
+        self.inflight.front().is_none_or(|oldest| position - oldest.position < POSITION_IDS)
+    }
+
+    #[inline]
+    pub fn find_inflight(&self, id: PacketId) -> Option<usize> {
+        let oldest = self.inflight.front()?.position;
+        match u64::from(id.get() - 1).wrapping_sub(oldest) % POSITION_IDS {
+            0 => Some(0),
+            ahead => {
+                self.inflight.binary_search_by_key(&(oldest + ahead), |flight| flight.position).ok()
+            }
+        }
+    }
+
+    pub fn fresh_request_id(&mut self) -> Option<PacketId> {
+        (0..POSITION_IDS).find_map(|_| {
+            self.request_serial = self.request_serial.wrapping_add(1);
+            let id =
+                (self.request_serial | POSITION_IDS as u16).checked_add(1).and_then(PacketId::new);
+            id.filter(|id| !self.request_flights.contains_key(id))
+        })
+    }
+
+    pub fn front(&self) -> Option<&Waiting> {
+        self.waiting.front()
+    }
+
+    pub fn ends_in_store(&self) -> bool {
+        matches!(self.waiting.back(), Some(Waiting::Stored(_)))
+    }
+
+    fn bytes_of_kind(&mut self, queued: &Queued) -> &mut usize {
+        if queued.is_paced { &mut self.paced_bytes } else { &mut self.limited_bytes }
+    }
+
+    fn admit(&mut self, queued: Queued, memory: &mut Memory) -> Waiting {
+        *self.bytes_of_kind(&queued) += queued.bytes();
+        memory.charge(Queued::OVERHEAD_BYTES);
+        self.waiting_count += 1;
+        Waiting::Message(queued)
+    }
+
+    pub fn push(&mut self, queued: Queued, memory: &mut Memory) {
+        let waiting = self.admit(queued, memory);
+        self.waiting.push_back(waiting);
+    }
+
+    pub fn push_stored(&mut self, positions: Range<u64>) {
+        self.waiting_count += positions.end - positions.start;
+        match self.waiting.back_mut() {
+            Some(Waiting::Stored(run)) => run.end = positions.end,
+            _ if positions.is_empty() => {}
+            _ => {
+                // Most offline sessions never need a second place.
+                if self.waiting.capacity() == 0 {
+                    self.waiting.reserve_exact(1);
+                }
+                self.waiting.push_back(Waiting::Stored(positions));
+            }
+        }
+    }
+
+    pub fn pop(&mut self, memory: &mut Memory) -> Option<Waiting> {
+        const IDLE_CAPACITY_MAX: usize = 16;
+        let waiting = self.waiting.pop_front()?;
+        match &waiting {
+            Waiting::Message(queued) => {
+                *self.bytes_of_kind(queued) -= queued.bytes();
+                memory.refund(Queued::OVERHEAD_BYTES);
+                self.waiting_count -= 1;
+            }
+            Waiting::Stored(run) => self.waiting_count -= run.end - run.start,
+        }
+        if self.waiting.is_empty() && self.waiting.capacity() > IDLE_CAPACITY_MAX {
+            self.waiting = VecDeque::new();
+        }
+        Some(waiting)
+    }
+
+    /// Replaces the stored positions at the front, up to `next`, with the messages read from there.
+    pub fn load(
+        &mut self,
+        page: impl DoubleEndedIterator<Item = Queued>,
+        next: u64,
+        memory: &mut Memory,
+    ) {
+        self.is_fetching = false;
+        let Some(Waiting::Stored(run)) = self.waiting.front_mut() else {
+            unreachable!("nothing passes the run that is being fetched");
+        };
+        self.waiting_count -= next - run.start;
+        run.start = next;
+        if run.is_empty() {
+            self.waiting.pop_front();
+        }
+        for queued in page.rev() {
+            let waiting = self.admit(queued, memory);
+            self.waiting.push_front(waiting);
+        }
+    }
+
+    /// The positions from the oldest that is unacknowledged on.
+    pub fn open_positions(&self) -> Range<u64> {
+        let oldest_waiting = || {
+            self.waiting.iter().find_map(|waiting| match waiting {
+                Waiting::Message(queued) => {
+                    queued.terms.qos.is_acknowledged().then_some(queued.position)
+                }
+                Waiting::Stored(run) => Some(run.start),
+            })
+        };
+        let oldest = self.inflight.front().map(|flight| flight.position).or_else(oldest_waiting);
+        oldest.unwrap_or(self.next_position)..self.next_position
+    }
+
+    /// Takes up a stored queue. `unsent_from` is unknown if the client was connected at a crash.
+    pub fn restore(&mut self, positions: Range<u64>, unsent_from: Option<u64>) {
+        self.next_position = positions.end;
+        self.unsent_from = unsent_from.unwrap_or(positions.start + POSITION_IDS).min(positions.end);
+        self.may_store_shared = !positions.is_empty();
+        self.push_stored(positions);
+    }
+}

@@ -1,0 +1,78 @@
+use std::sync::Arc;
+
+use ahash::RandomState;
+use ringmq_access::Policy;
+use ringmq_model::{MqttSettings, ShardId};
+
+/// What all shards of a broker are built from.
+#[derive(Clone)]
+pub struct Setup {
+    pub topology: Topology,
+    pub settings: MqttSettings,
+    pub policy: Arc<Policy>,
+    pub node_name: Arc<str>,
+    pub tuning: Tuning,
+}
+
+/// Which shard owns which client id.
+#[derive(Clone, Debug)]
+pub struct Topology {
+    shard_count: usize,
+    hasher: RandomState,
+}
+
+/// A client id's keyed hash. It stands for the client where the id itself would be costly to carry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ClientHash(pub u64);
+
+impl Topology {
+    /// `seed` must be unguessable, or clients could choose ids that all land on one shard.
+    pub fn new(shard_count: usize, seed: u64) -> Self {
+        assert!((1..=ShardId::COUNT_MAX).contains(&shard_count));
+        let [a, b, c, d] = [0, 16, 32, 48].map(|bits| seed.rotate_left(bits));
+        Self { shard_count, hasher: RandomState::with_seeds(a, b, c, d) }
+    }
+
+    pub fn shard_count(&self) -> usize {
+        self.shard_count
+    }
+
+    pub fn home_of(&self, client_id: &str) -> ShardId {
+        // Hash tables use the lowest and the highest bits, so the shard comes from the middle.
+        ShardId((u64::from((self.hash(client_id).0 >> 24) as u32) % self.shard_count as u64) as u8)
+    }
+
+    pub(crate) fn hash(&self, client_id: &str) -> ClientHash {
+        ClientHash(self.hasher.hash_one(client_id))
+    }
+}
+
+/// Sizes that shape batching but not behaviour. The simulator shrinks them to reach rare branches.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuning {
+    /// Bytes sent to one other shard and not yet confirmed, before their publishers are held.
+    pub link_credit_bytes: u64,
+    /// Bytes sent to the store and not yet synced, before their publishers are held.
+    pub unsynced_bytes_max: usize,
+    /// Encoded bytes that may wait for one socket. Further messages wait in the session's queue.
+    pub write_window_bytes: usize,
+    /// Bytes kept for a held connection before its socket is no longer read.
+    pub held_bytes_max: usize,
+    /// One page of stored or retained messages.
+    pub page_bytes: usize,
+    /// Payloads from this size on are shared between receivers instead of copied.
+    pub shared_payload_bytes_min: usize,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            link_credit_bytes: 1 << 20,
+            unsynced_bytes_max: 8 << 20,
+            write_window_bytes: 1 << 20,
+            held_bytes_max: 64 << 10,
+            page_bytes: 128 << 10,
+            shared_payload_bytes_min: 4 << 10,
+        }
+    }
+}

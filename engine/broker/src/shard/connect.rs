@@ -1,0 +1,234 @@
+//! A client arrives (3.1.4), and the checks that let it stay.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ringmq_access::{Identity, Permissions, Policy};
+use ringmq_codec::{ConnAck, PropertyId, PropertyList, ReasonCode, Violation};
+use ringmq_model::{ConnectionId, Counter, Endpoint, Timestamp};
+
+use super::publish::{STORE_FULL, may_publish};
+use super::{Effect, Ending, Shard};
+use crate::Hello;
+use crate::fence::Stage;
+use crate::session::{Arrival, Connection, ConnectionKey, Session, SessionId};
+use crate::timers::Timer;
+
+impl Shard {
+    /// Takes an authenticated client whose id has its home here. The bytes after its CONNECT
+    /// follow through [`Self::handle_bytes`].
+    pub fn handle_connect(
+        &mut self,
+        connection: ConnectionId,
+        mut hello: Hello,
+        identity: Identity,
+        endpoint: Endpoint,
+    ) {
+        let permissions = self.setup.policy.permissions(&identity, &hello.client_id);
+        if let Err(violation) = self.check_arrival(&hello, &identity, &permissions) {
+            tracing::debug!(client_id = ?hello.client_id, "refused: {violation}");
+            return self
+                .effects
+                .push_back(Effect::Close(connection, hello.refuse(violation).reply.into()));
+        }
+        let changes_before = self.commons.journal.awaited_changes();
+        let resumed = self.take_over(&hello);
+        let id = resumed.unwrap_or_else(|| self.open_session(&hello));
+        let connack = self.agree_on_terms(&mut hello);
+
+        let now = self.commons.now;
+        let key = ConnectionKey { session: id, serial: self.fresh_serial() as u32 };
+        self.sessions.set_connection(connection, Some(id));
+        let session = &mut self.sessions[id];
+        session.owner = identity.user().map(Arc::from);
+        session.permissions = permissions;
+        session.expiry_seconds = hello.expiry_seconds;
+        session.disconnected_at = None;
+        // This drops a will that was still waiting out its delay [MQTT-3.1.3-9].
+        session.will = hello.will.take();
+        session.arrival = Some(Arrival {
+            at: now,
+            endpoint,
+            username: hello.username.take(),
+            version: hello.version,
+            keep_alive_seconds: hello.keep_alive_seconds,
+            clean_start: hello.clean_start,
+        });
+        session.save(&mut self.commons.journal);
+
+        let connection =
+            Connection::new(connection, key, &hello, identity, &self.setup.settings, now);
+        let connection = session.connection.insert(connection);
+        let properties = connack.as_properties();
+        let connack =
+            ConnAck { session_present: resumed.is_some(), code: ReasonCode::SUCCESS, properties };
+        connection.write(&mut self.commons, |out| connack.encode(hello.version, out));
+        if self.commons.journal.awaited_changes() != changes_before {
+            connection.gate_until(Stage::Synced, &mut self.commons);
+        }
+        self.commons.connection_count += 1;
+        self.commons.count(Counter::Connected);
+        tracing::debug!(client_id = ?hello.client_id, address = %endpoint.address, "connected");
+
+        self.arm_session_timer(id);
+        self.report_connected(id, hello.receive_maximum);
+        self.line_up_behind_herald(key);
+        self.set_memberships_online(id, true);
+        self.resume_requests(id);
+    }
+
+    /// Runs before anyone is evicted, so that a refusal harms no one.
+    fn check_arrival(
+        &self,
+        hello: &Hello,
+        identity: &Identity,
+        permissions: &Permissions,
+    ) -> Result<(), Violation> {
+        let deny = |reason| Err(Violation::new(ReasonCode::NOT_AUTHORIZED, reason));
+        let existing = self.find_session(&hello.client_id).map(|id| &self.sessions[id]);
+        if self.is_stopping {
+            return Err(Violation::new(ReasonCode::SERVER_UNAVAILABLE, "the broker is stopping"));
+        }
+        // The policy may have been replaced while the socket was on its way here.
+        if !self.setup.policy.still_admits(identity) {
+            return deny("the credentials are no longer valid");
+        }
+        if existing
+            .and_then(|session| session.owner.as_deref())
+            .is_some_and(|owner| Some(owner) != identity.user())
+        {
+            return deny("the client id belongs to another user's session");
+        }
+        if hello.will.as_ref().is_some_and(|will| !may_publish(permissions, &will.message.view())) {
+            return deny("the client may not publish to its will topic");
+        }
+        let is_new_to_store =
+            hello.expiry_seconds > 0 && existing.is_none_or(|session| session.queue.is_none());
+        if is_new_to_store && self.commons.journal.is_full {
+            return Err(STORE_FULL);
+        }
+        Ok(())
+    }
+
+    pub(super) fn find_session(&self, client_id: &str) -> Option<SessionId> {
+        self.sessions.find(self.setup.topology.hash(client_id), client_id)
+    }
+
+    /// Closes the client id's old connection, and returns its session if that is to be resumed.
+    fn take_over(&mut self, hello: &Hello) -> Option<SessionId> {
+        let id = self.find_session(&hello.client_id)?;
+        if self.sessions[id].connection.is_some() {
+            self.commons.count(Counter::SessionsTakenOver);
+            self.evict(id, if hello.clean_start { Ending::DISCARDED } else { Ending::TAKEN_OVER });
+        }
+        // Its timers may be due and not yet fired.
+        self.review_offline_session(id);
+        let id = self.find_session(&hello.client_id)?;
+        if hello.clean_start {
+            self.end_session(id);
+            return None;
+        }
+        self.commons.count(Counter::SessionsResumed);
+        Some(id)
+    }
+
+    fn open_session(&mut self, hello: &Hello) -> SessionId {
+        let queue = (hello.expiry_seconds > 0).then(|| self.commons.journal.fresh_queue_id());
+        let client = self.setup.topology.hash(&hello.client_id);
+        self.sessions.insert(Session::new(
+            Arc::clone(&hello.client_id),
+            client,
+            queue,
+            self.commons.now,
+        ))
+    }
+
+    /// Caps the keep-alive, and returns the properties of the CONNACK.
+    fn agree_on_terms(&self, hello: &mut Hello) -> PropertyList {
+        let (settings, mut properties) = (&self.setup.settings, PropertyList::default());
+        if !hello.version.is_v5() {
+            return properties;
+        }
+        properties
+            .integer(PropertyId::ReceiveMaximum, settings.receive_maximum.get().into())
+            .integer(PropertyId::TopicAliasMaximum, settings.max_topic_alias.into())
+            .integer(
+                PropertyId::MaximumPacketSize,
+                settings.max_packet_size.0.clamp(1, u32::MAX.into()) as u32,
+            );
+        if hello.is_id_assigned {
+            properties.bytes(PropertyId::AssignedClientIdentifier, &*hello.client_id);
+        }
+        if let Some(cap) = settings.server_keepalive
+            && !(1..=cap.get()).contains(&hello.keep_alive_seconds)
+        {
+            hello.keep_alive_seconds = cap.get();
+            properties.integer(PropertyId::ServerKeepAlive, cap.get().into());
+        }
+        properties
+    }
+
+    /// Applies reloaded credentials and ACLs to those who are already in.
+    pub fn handle_policy(&mut self, policy: Arc<Policy>) {
+        for id in self.sessions.ids() {
+            let session = &mut self.sessions[id];
+            let Some(identity) = session.connection.as_ref().map(|connection| &connection.identity)
+            else {
+                // Its queue is judged again when it is sent.
+                session.permissions = Permissions::default();
+                continue;
+            };
+            let is_admitted = policy.still_admits(identity);
+            session.permissions = policy.permissions(identity, &session.client_id);
+            if session
+                .will
+                .take_if(|will| !may_publish(&session.permissions, &will.message.view()))
+                .is_some()
+            {
+                session.save(&mut self.commons.journal);
+            }
+            if !is_admitted {
+                self.disconnect(id, Ending::REVOKED);
+            }
+        }
+        self.setup.policy = policy;
+    }
+
+    /// Set for the earliest thing that could be due. Traffic does not move it; it is checked and
+    /// set again when it fires.
+    pub(super) fn arm_session_timer(&mut self, id: SessionId) {
+        let session = &mut self.sessions[id];
+        let due = match &session.connection {
+            Some(connection) => {
+                [silence_ends_at(session), connection.identity.expires_at_ms().map(Timestamp)]
+            }
+            None => [session.will_is_due_at(), session.expires_at()],
+        };
+        self.timers.reset(&mut session.timer, due.into_iter().flatten().min(), Timer::Session(id));
+    }
+
+    pub(super) fn handle_session_timer(&mut self, id: SessionId) {
+        let (session, now) = (&mut self.sessions[id], self.commons.now);
+        let Some(connection) = &mut session.connection else {
+            return self.review_offline_session(id);
+        };
+        if connection.identity.expires_at_ms().is_some_and(|expiry| expiry <= now.0) {
+            return self.disconnect(id, Ending::TOKEN_EXPIRED);
+        }
+        if connection.hold.is_active && !connection.hold.awaits_output {
+            connection.last_heard = now;
+        }
+        if silence_ends_at(session).is_some_and(|limit| limit <= now) {
+            self.commons.count(Counter::KeepAliveTimeouts);
+            return self.disconnect(id, Ending::KEEP_ALIVE);
+        }
+        self.arm_session_timer(id);
+    }
+}
+
+/// One and a half periods after the client was last heard [MQTT-3.1.2-22].
+fn silence_ends_at(session: &Session) -> Option<Timestamp> {
+    let seconds = session.arrival.as_ref()?.keep_alive_seconds;
+    let last_heard = session.connection.as_ref()?.last_heard;
+    (seconds > 0).then(|| last_heard + Duration::from_millis(u64::from(seconds) * 1500))
+}
