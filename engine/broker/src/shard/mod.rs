@@ -286,8 +286,13 @@ impl Shard {
             self.send_more(id);
         }
         let session = &mut self.sessions[id];
+        let has_more = session.has_more_to_send();
         let connection = session.connected();
         if let Some(output) = connection.take_output(&mut self.commons) {
+            // The pump does not wake for a small send that completes at once.
+            if has_more && !connection.has_room(&self.commons) {
+                self.yielded.push(connection.key);
+            }
             let (connection, len) = (connection.id, output.len() as u64);
             session.traffic.bytes_sent += len;
             self.commons.counters[Counter::BytesSent] += len;
