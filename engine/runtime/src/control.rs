@@ -1,0 +1,123 @@
+//! What all threads share, and the handle to it.
+
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicBool, AtomicU64, Ordering},
+};
+
+use futures_channel::oneshot;
+use ringmq_broker::{Shard, Topology};
+use ringmq_model::{Call, MqttSettings, Outcome, ShardId};
+use ringmq_store::StoreHandle;
+
+use crate::{
+    Access, Busy, LimitSettings, ListenerError, RuntimeStats, Stopped,
+    clock::Clock,
+    mailbox::{Mail, Mailbox},
+    pool::Pool,
+    stats::Meters,
+};
+
+/// Above what all shards' logins can have in the pool together, so that a storm leaves room.
+const POOL_WAITING_MAX: usize = 2048;
+
+pub(crate) struct Shared {
+    pub topology: Topology,
+    pub settings: MqttSettings,
+    pub limits: LimitSettings,
+    /// Each listener's port as bound.
+    pub ports: Vec<u16>,
+    pub clock: Clock,
+    pub mailboxes: Vec<Arc<Mailbox>>,
+    pub store: StoreHandle,
+    pub pool: Pool,
+    pub meters: Meters,
+    pub access: Mutex<Arc<Access>>,
+    /// Lets a shard see that `access` is unchanged without the lock.
+    pub reload_count: AtomicU64,
+    pub is_stopping: AtomicBool,
+}
+
+impl Shared {
+    pub fn mailbox(&self, shard: ShardId) -> &Mailbox {
+        &self.mailboxes[shard.index()]
+    }
+
+    pub fn access(&self) -> Arc<Access> {
+        self.access.lock().expect("no holder panics").clone()
+    }
+}
+
+/// Reaches any shard from any thread. Work starts when a method is called, and the futures need
+/// no particular executor.
+#[derive(Clone)]
+pub struct Control(pub(crate) Arc<Shared>);
+
+impl Control {
+    pub fn topology(&self) -> &Topology {
+        &self.0.topology
+    }
+
+    /// Runs `look` on the shard's thread, which does nothing else meanwhile.
+    pub fn visit<T, F>(
+        &self,
+        shard: ShardId,
+        look: F,
+    ) -> impl Future<Output = Result<T, Stopped>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce(&mut Shard) -> T + Send + 'static,
+    {
+        let (sender, receiver) = oneshot::channel();
+        let visit = move |shard: &mut Shard| drop(sender.send(look(shard)));
+        self.0.mailbox(shard).send(Mail::Visit(Box::new(visit)));
+        async { receiver.await.map_err(|_| Stopped) }
+    }
+
+    /// Dropping the future hangs up.
+    pub fn call_at(&self, shard: ShardId, call: Call) -> impl Future<Output = Outcome> + use<> {
+        let (sender, receiver) = oneshot::channel();
+        self.0.mailbox(shard).send(Mail::Call(Box::new(call), sender));
+        async { receiver.await.unwrap_or(Outcome::Stopping) }
+    }
+
+    /// Runs slow work, such as hashing or writing a file, away from the shards.
+    pub fn offload<T, F>(&self, work: F) -> impl Future<Output = Result<T, Busy>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce() -> T + Send + 'static,
+    {
+        let (sender, receiver) = oneshot::channel();
+        if self.0.pool.waiting() < POOL_WAITING_MAX {
+            self.0.pool.submit(move || drop(sender.send(work())));
+        }
+        async { receiver.await.map_err(|_| Busy) }
+    }
+
+    /// Every login after this call meets `access`, and connections that it does not admit end soon
+    /// after. On an error the old one stays in force.
+    pub fn reload(&self, access: Access) -> Result<(), ListenerError> {
+        let mut current = self.0.access.lock().expect("no holder panics");
+        if !access.has_same_ports_as(&current) {
+            return Err(ListenerError::Changed);
+        }
+        *current = Arc::new(access);
+        drop(current);
+        self.0.reload_count.fetch_add(1, Ordering::Release);
+        self.0.mailboxes.iter().for_each(|mailbox| mailbox.doorbell.ring());
+        Ok(())
+    }
+
+    /// The listeners and the policy in force.
+    pub fn access(&self) -> Arc<Access> {
+        self.0.access()
+    }
+
+    pub fn runtime_stats(&self) -> RuntimeStats {
+        self.0.meters.read(self.0.store.stats())
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.0.is_stopping.load(Ordering::Relaxed)
+    }
+}

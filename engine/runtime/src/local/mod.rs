@@ -1,0 +1,84 @@
+//! What tasks on a shard's thread work with. They never touch the shard or the ring: they leave
+//! requests here, which the pump takes up in the same turn.
+
+mod calls;
+mod stream;
+mod tasks;
+mod timers;
+
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+    sync::Arc,
+};
+
+use ringmq_model::{Call, Outcome, ShardId, Timestamp};
+use ringmq_ring::SocketId;
+
+use self::{calls::Calls, tasks::Tasks, timers::Timers};
+pub use self::{stream::Stream, timers::Sleep};
+use crate::Control;
+pub(crate) use stream::Pipe;
+
+/// Serves the HTTP listener.
+pub trait HttpService: Send + Sync + 'static {
+    /// Called once on each shard. The closure gets each accepted stream and spawns its task.
+    fn start(self: Arc<Self>, local: Local) -> Box<dyn Fn(Stream)>;
+}
+
+/// A task's handle to the shard whose thread it is on.
+#[derive(Clone)]
+pub struct Local(pub(crate) Rc<State>);
+
+pub(crate) struct State {
+    shard: ShardId,
+    control: Control,
+    pub now: Cell<Timestamp>,
+    pub tasks: Tasks,
+    pub timers: Timers,
+    pub calls: Calls,
+    /// Streams that want something of the ring.
+    pub touched: RefCell<Vec<SocketId>>,
+}
+
+impl Local {
+    pub(crate) fn new(shard: ShardId, control: Control) -> Self {
+        Self(Rc::new(State {
+            shard,
+            now: Cell::new(control.0.clock.now()),
+            tasks: Tasks::new(control.0.mailboxes[shard.index()].clone()),
+            timers: Timers::default(),
+            calls: Calls::default(),
+            touched: RefCell::default(),
+            control,
+        }))
+    }
+
+    pub fn shard(&self) -> ShardId {
+        self.0.shard
+    }
+
+    /// The time at which this turn began.
+    #[inline]
+    pub fn now(&self) -> Timestamp {
+        self.0.now.get()
+    }
+
+    pub fn control(&self) -> &Control {
+        &self.0.control
+    }
+
+    /// Submits `call` to this shard at once. Dropping the future hangs up.
+    pub fn call(&self, call: Call) -> impl Future<Output = Outcome> + use<> {
+        calls::Pending::submit(self.clone(), call)
+    }
+
+    /// The task is dropped when the broker stops.
+    pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
+        self.0.tasks.spawn(Box::pin(task));
+    }
+
+    pub fn sleep_until(&self, at: Timestamp) -> Sleep {
+        Sleep::new(self.clone(), at)
+    }
+}

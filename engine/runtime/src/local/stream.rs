@@ -1,0 +1,227 @@
+//! An HTTP connection as its task sees it, and the buffers between that task and the pump.
+
+use std::{
+    cell::RefCell,
+    io::{self, IoSlice},
+    mem,
+    net::SocketAddr,
+    pin::Pin,
+    rc::Rc,
+    task::{Context, Poll, Waker, ready},
+};
+
+use hyper::rt::{Read, ReadBufCursor, Write};
+use ringmq_ring::SocketId;
+
+use crate::{Local, stats::Seat};
+
+/// The socket is not read while this much waits for the task.
+const UNREAD_BYTES_MAX: usize = 256 << 10;
+/// The task cannot write while this much waits for the socket.
+const UNSENT_BYTES_MAX: usize = 256 << 10;
+/// A shutdown leaves this much to the ring, which gives a closed socket only a few seconds.
+const LAST_BYTES_MAX: usize = 16 << 10;
+
+/// An accepted socket, after any TLS handshake. What is written leaves at the end of the turn,
+/// flushed or not. Dropping the stream closes it after that.
+pub struct Stream {
+    pipe: Rc<RefCell<Pipe>>,
+    peer: SocketAddr,
+    alpn: Option<Box<[u8]>>,
+}
+
+pub(crate) struct Pipe {
+    local: Local,
+    socket: SocketId,
+    input: Vec<u8>,
+    read_len: usize,
+    has_ended: bool,
+    output: Vec<u8>,
+    /// The length of the output that the ring is writing.
+    sending_len: usize,
+    reader: Waker,
+    writer: Option<Waker>,
+    is_touched: bool,
+    pub is_closed: bool,
+    _seat: Seat,
+}
+
+impl Stream {
+    pub(crate) fn new(pipe: Rc<RefCell<Pipe>>, peer: SocketAddr, alpn: Option<&[u8]>) -> Self {
+        Self { pipe, peer, alpn: alpn.map(Box::from) }
+    }
+
+    pub fn peer(&self) -> SocketAddr {
+        self.peer
+    }
+
+    /// The protocol that the TLS handshake chose.
+    pub fn alpn(&self) -> Option<&[u8]> {
+        self.alpn.as_deref()
+    }
+}
+
+impl Pipe {
+    pub fn new(local: Local, socket: SocketId, seat: Seat) -> Self {
+        Self {
+            local,
+            socket,
+            input: Vec::new(),
+            read_len: 0,
+            has_ended: false,
+            output: Vec::new(),
+            sending_len: 0,
+            reader: Waker::noop().clone(),
+            writer: None,
+            is_touched: false,
+            is_closed: false,
+            _seat: seat,
+        }
+    }
+
+    pub fn push_input(&mut self, bytes: &[u8]) {
+        if self.read_len > self.input.len() / 2 {
+            self.input.drain(..mem::take(&mut self.read_len));
+        }
+        self.input.extend_from_slice(bytes);
+        if self.is_input_full() {
+            self.touch();
+        }
+        self.reader.wake_by_ref();
+    }
+
+    pub fn end_input(&mut self) {
+        self.has_ended = true;
+        self.reader.wake_by_ref();
+    }
+
+    pub fn is_input_full(&self) -> bool {
+        self.input.len() - self.read_len >= UNREAD_BYTES_MAX
+    }
+
+    /// Whether anything waits for the send in flight.
+    pub fn awaits_sent(&self) -> bool {
+        !self.output.is_empty() || self.writer.is_some()
+    }
+
+    /// Answers a touch. Gives the output, unless it must wait for the send in flight.
+    pub fn take_output(&mut self) -> Vec<u8> {
+        self.is_touched = false;
+        if self.sending_len > 0 && !self.is_closed {
+            return Vec::new();
+        }
+        self.sending_len = self.output.len();
+        mem::take(&mut self.output)
+    }
+
+    pub fn note_sent(&mut self) {
+        self.sending_len = 0;
+        if !self.output.is_empty() {
+            self.touch();
+        }
+        if let Some(writer) = self.writer.take() {
+            writer.wake();
+        }
+    }
+
+    /// Has the pump look at this pipe at the end of the turn.
+    fn touch(&mut self) {
+        if !mem::replace(&mut self.is_touched, true) {
+            self.local.0.touched.borrow_mut().push(self.socket);
+        }
+    }
+
+    fn poll_unsent_below(&mut self, len: usize, context: &Context<'_>) -> Poll<()> {
+        if self.output.len() + self.sending_len < len {
+            return Poll::Ready(());
+        }
+        self.writer = Some(context.waker().clone());
+        self.touch();
+        Poll::Pending
+    }
+
+    fn close(&mut self) {
+        if !mem::replace(&mut self.is_closed, true) {
+            self.touch();
+            self.end_input();
+        }
+    }
+}
+
+impl Read for Stream {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        mut buffer: ReadBufCursor<'_>,
+    ) -> Poll<io::Result<()>> {
+        let pipe = &mut *self.pipe.borrow_mut();
+        let unread = &pipe.input[pipe.read_len..];
+        if unread.is_empty() && !pipe.has_ended {
+            pipe.reader.clone_from(context.waker());
+            return Poll::Pending;
+        }
+        let len = unread.len().min(buffer.remaining());
+        buffer.put_slice(&unread[..len]);
+        if pipe.is_input_full() && !pipe.is_closed {
+            pipe.touch();
+        }
+        pipe.read_len += len;
+        if pipe.read_len == pipe.input.len() {
+            (pipe.input, pipe.read_len) = (Vec::new(), 0);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl Write for Stream {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let pipe = &mut *self.pipe.borrow_mut();
+        if pipe.is_closed {
+            return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
+        }
+        ready!(pipe.poll_unsent_below(UNSENT_BYTES_MAX, context));
+        let len = slices.iter().map(|slice| slice.len()).sum::<usize>().min(UNSENT_BYTES_MAX);
+        let end = pipe.output.len() + len;
+        pipe.output.reserve(len);
+        for slice in slices {
+            pipe.output.extend_from_slice(&slice[..slice.len().min(end - pipe.output.len())]);
+        }
+        pipe.touch();
+        Poll::Ready(Ok(len))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let mut pipe = self.pipe.borrow_mut();
+        if !pipe.is_closed {
+            ready!(pipe.poll_unsent_below(LAST_BYTES_MAX, context));
+            pipe.close();
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.pipe.borrow_mut().close();
+    }
+}

@@ -1,0 +1,81 @@
+//! Setting up a shard's thread.
+
+use std::{
+    io, process,
+    sync::{Arc, mpsc::Sender},
+    thread::{self, JoinHandle},
+};
+
+use glommio::{LocalExecutor, LocalExecutorBuilder, Placement};
+use ringmq_broker::{Setup, Shard};
+use ringmq_model::{ShardId, storage::Recovered};
+use ringmq_ring::{Ring, RingConfig};
+use rustix::thread::{CpuSet, sched_setaffinity};
+
+use crate::{Control, HttpService, StartError, pump::Pump};
+
+// glommio's own rings carry no traffic, and what they get counts against the locked-memory limit.
+const EXECUTOR_IO_MEMORY: usize = 0;
+const EXECUTOR_RING_DEPTH: usize = 8;
+
+pub(crate) struct ShardThread {
+    pub id: ShardId,
+    pub core: usize,
+    pub control: Control,
+    pub setup: Setup,
+    pub recovered: Arc<Recovered>,
+    pub http: Arc<dyn HttpService>,
+}
+
+impl ShardThread {
+    /// `started` hears once, when the shard is ready or has failed.
+    pub fn spawn(self, started: Sender<Result<(), StartError>>) -> io::Result<JoinHandle<()>> {
+        thread::Builder::new().name(format!("shard-{}", self.id)).spawn(move || {
+            let _abort = AbortOnPanic;
+            // The receiver is gone if another shard has failed.
+            match self.prepare() {
+                Ok((executor, pump)) => executor.run(async move {
+                    let _abort = AbortOnPanic;
+                    let _ = started.send(Ok(()));
+                    pump.run();
+                }),
+                Err(error) => drop(started.send(Err(error))),
+            }
+        })
+    }
+
+    fn prepare(self) -> Result<(LocalExecutor, Pump), StartError> {
+        let Self { id, core, control, setup, recovered, http } = self;
+        // First, so that the shard's memory is near its CPU.
+        pin(core)?;
+        // Before the executor, because this ring's errors say what to do.
+        let doorbell = control.0.mailbox(id).doorbell.clone();
+        let ring = Ring::with_doorbell(RingConfig::default(), doorbell)?;
+        let executor = LocalExecutorBuilder::new(Placement::Fixed(core))
+            .io_memory(EXECUTOR_IO_MEMORY)
+            .ring_depth(EXECUTOR_RING_DEPTH)
+            .make()
+            .map_err(|error| StartError::Executor { core, cause: error.to_string() })?;
+        let shard = Shard::new(id, setup, &recovered, control.0.clock.now());
+        Ok((executor, Pump::new(id, shard, ring, control, http)))
+    }
+}
+
+fn pin(core: usize) -> Result<(), StartError> {
+    let mut cpus = CpuSet::new();
+    if core < CpuSet::MAX_CPU {
+        cpus.set(core);
+    }
+    sched_setaffinity(None, &cpus).map_err(|_| StartError::Core(core))
+}
+
+/// A shard holds sessions that no other can serve, so the process must not outlive it.
+struct AbortOnPanic;
+
+impl Drop for AbortOnPanic {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            process::abort();
+        }
+    }
+}
