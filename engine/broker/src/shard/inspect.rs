@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ringmq_model::{ClientInfo, Counter, Counters, Gauge, Gauges, SubscriptionInfo};
+use ringmq_model::{ClientInfo, Counter, Counters, Gauge, Gauges, MessageRef, SubscriptionInfo};
 
 use super::Shard;
 use crate::session::{Session, SessionId};
@@ -76,6 +76,11 @@ impl Shard {
 
     pub fn subscriptions_of(&self, client_id: &str) -> Option<Vec<SubscriptionInfo>> {
         Some(subscriptions(&self.sessions[self.find_session(client_id)?]).collect())
+    }
+
+    /// Whether a subscription on any shard matches the message's topic.
+    pub fn has_audience(&self, message: &MessageRef<'_>) -> bool {
+        self.routes.matches(message).has_audience
     }
 
     /// The last state of a session that ended lately.
