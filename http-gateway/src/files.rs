@@ -1,0 +1,33 @@
+//! The gateway's small files. These calls block, so no shard makes them.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+
+use tempfile::NamedTempFile;
+
+use crate::GatewayError;
+
+/// The text of a file, without a byte order mark.
+pub fn read(path: &Path) -> Result<String, GatewayError> {
+    let text = fs::read_to_string(path).map_err(GatewayError::file("read", path))?;
+    Ok(text.trim_start_matches('\u{feff}').into())
+}
+
+pub fn exists(path: &Path) -> Result<bool, GatewayError> {
+    path.try_exists().map_err(GatewayError::file("read", path))
+}
+
+/// Replaces a file with one of mode 0600. A crash leaves the old text or the new.
+pub fn write(path: &Path, text: &str) -> Result<(), GatewayError> {
+    let write = || -> io::Result<()> {
+        let path = std::path::absolute(path)?;
+        let directory = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
+        let mut file = NamedTempFile::new_in(directory)?;
+        file.write_all(text.as_bytes())?;
+        file.as_file().sync_all()?;
+        file.persist(&path)?;
+        File::open(directory)?.sync_all()
+    };
+    write().map_err(GatewayError::file("write", path))
+}

@@ -1,0 +1,82 @@
+use std::cell::Cell;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use ringmq_model::{MqttSettings, ShardId};
+use ringmq_runtime::{HttpService, Local, Stream};
+
+use crate::auth::Authenticator;
+use crate::monitoring::{self, Peaks};
+use crate::sync_request::{LiveSettings, Statistics};
+use crate::{ApiKeys, GatewayError, HttpSettings, SyncRequestSettings, http};
+
+/// Reloads the broker's files, or says why it did not. It runs off the shards.
+pub type ReloadHook = Arc<dyn Fn() -> Result<(), String> + Send + Sync>;
+
+pub struct GatewayOptions {
+    pub http: HttpSettings,
+    pub sync_request: SyncRequestSettings,
+    pub mqtt: MqttSettings,
+    /// It must exist. The generated credentials and the live settings are kept there.
+    pub data_directory: PathBuf,
+    pub api_keys_file: Option<PathBuf>,
+    pub node_name: Arc<str>,
+    pub reload: ReloadHook,
+}
+
+/// What the shards' HTTP tasks share. A sync request takes no lock in it.
+pub struct Gateway {
+    pub(crate) options: GatewayOptions,
+    pub(crate) authenticator: Authenticator,
+    pub(crate) live_settings: LiveSettings,
+    pub(crate) statistics: Statistics,
+    pub(crate) peaks: Peaks,
+    pub(crate) started_at: Instant,
+}
+
+impl Gateway {
+    /// The first start in a data directory writes its two generated credentials.
+    pub fn new(options: GatewayOptions) -> Result<Arc<Self>, GatewayError> {
+        options.http.check()?;
+        let live_settings = LiveSettings::load(&options.data_directory, &options.sync_request)?;
+        let keys = ApiKeys::load(&options.data_directory, options.api_keys_file.as_deref())?;
+        Ok(Arc::new(Self {
+            authenticator: Authenticator::new(keys, options.http.token_lifetime.0),
+            live_settings,
+            statistics: Statistics::default(),
+            peaks: Peaks::default(),
+            started_at: Instant::now(),
+            options,
+        }))
+    }
+
+    /// Reads the credentials again, without putting them in force.
+    pub fn prepare_reload(&self) -> Result<ApiKeys, GatewayError> {
+        ApiKeys::load(&self.options.data_directory, self.options.api_keys_file.as_deref())
+    }
+
+    /// The next request of every connection is judged by `keys`.
+    pub fn apply_reload(&self, keys: ApiKeys) {
+        self.authenticator.replace_keys(keys);
+    }
+}
+
+/// The gateway on one shard.
+pub(crate) struct Worker {
+    pub gateway: Arc<Gateway>,
+    pub local: Local,
+    /// Messages published through this shard, which numbers their ids.
+    pub published_count: Cell<u64>,
+}
+
+impl HttpService for Gateway {
+    fn start(self: Arc<Self>, local: Local) -> Box<dyn Fn(Stream)> {
+        let worker = Rc::new(Worker { gateway: self, local, published_count: Cell::new(0) });
+        if worker.local.shard() == ShardId::KEEPER {
+            worker.local.spawn(monitoring::publish_periodically(worker.clone()));
+        }
+        Box::new(move |stream| worker.local.spawn(http::serve(worker.clone(), stream)))
+    }
+}

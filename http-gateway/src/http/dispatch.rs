@@ -1,0 +1,126 @@
+//! One request: its route, then its credentials, and only then its body.
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue, ORIGIN};
+use hyper::http::request::Parts;
+use hyper::{Method, Request, Response, StatusCode};
+use percent_encoding::percent_decode_str;
+
+use super::connection::Connection;
+use super::route::Handler;
+use super::{Answer, ApiError, Exchange, Reply, read_body};
+use crate::auth::Access;
+use crate::routes::ROUTES;
+use crate::sync_request;
+
+/// Bytes in the body of a caller without credentials, which can only be a login.
+const OPEN_BODY_SIZE_MAX: usize = 4096;
+
+/// What is left of a request once its head is read. The sync request is the one that is not boxed.
+enum Work {
+    SyncRequest(Incoming),
+    Other(Pin<Box<dyn Future<Output = Answer>>>),
+    Refused(Reply),
+}
+
+/// A request under way, as its connection's watch sees it.
+struct Underway(Rc<Connection>);
+
+impl Drop for Underway {
+    fn drop(&mut self) {
+        self.0.watch.note_request_end(self.0.worker.local.now());
+    }
+}
+
+pub fn dispatch(
+    connection: Rc<Connection>,
+    request: Request<Incoming>,
+) -> impl Future<Output = Result<Response<Full<Bytes>>, Infallible>> + use<> {
+    connection.watch.note_request_start();
+    let (head, body) = request.into_parts();
+    let work = admit(&connection, &head, body).unwrap_or_else(|error| Work::Refused(error.into()));
+    let underway = Underway(connection);
+    let is_head = head.method == Method::HEAD;
+    // The headers point into the read buffer, which a waiting call must not keep.
+    let mut headers = head.headers;
+    headers.clear();
+    async move {
+        let underway = underway;
+        let answer = match work {
+            Work::SyncRequest(body) => sync_request::handle(&underway.0.worker, body).await,
+            Work::Other(handling) => handling.await,
+            Work::Refused(reply) => Ok(reply),
+        };
+        let reply = answer.unwrap_or_else(Reply::from);
+        Ok(if is_head { reply.without_body() } else { reply }.into_response(headers))
+    }
+}
+
+fn admit(connection: &Connection, head: &Parts, body: Incoming) -> Result<Work, ApiError> {
+    let (worker, path) = (&connection.worker, head.uri.path());
+    let method = if head.method == Method::HEAD { &Method::GET } else { &head.method };
+    let mut routes = ROUTES.iter().filter(|route| route.method == method);
+    let Some((route, parameter)) = routes.find_map(|route| Some((route, route.capture(path)?)))
+    else {
+        return Ok(Work::Refused(no_route(path)));
+    };
+    let token =
+        worker.gateway.authenticator.authorize(route.access, &head.headers, worker.local.now())?;
+    refuse_forms(head)?;
+    let Handler::Other(handler) = &route.handler else {
+        return Ok(Work::SyncRequest(body));
+    };
+
+    let parameter = percent_decode_str(parameter).decode_utf8();
+    let mut exchange = Exchange {
+        worker: worker.clone(),
+        peer: connection.peer,
+        token,
+        parameter: parameter.map_err(|_| ApiError::bad_request("The path is not UTF-8."))?.into(),
+        query: head.uri.query().unwrap_or_default().into(),
+        body: Bytes::new(),
+    };
+    let size_max = match route.access {
+        Access::Open => OPEN_BODY_SIZE_MAX,
+        _ => worker.gateway.options.http.max_body_size.bytes(),
+    };
+    Ok(Work::Other(Box::pin(async move {
+        exchange.body = read_body(&exchange.worker, body, size_max).await?;
+        handler(exchange).await
+    })))
+}
+
+/// A browser that remembers an API key also sends it with another site's form. Browsers name their
+/// origin, and send JSON across sites only after a CORS check, which nothing here passes.
+fn refuse_forms(head: &Parts) -> Result<(), ApiError> {
+    let is_json = |value: &HeaderValue| value.as_bytes().starts_with(b"application/json");
+    if head.headers.contains_key(ORIGIN)
+        && head.method == Method::POST
+        && !head.headers.get(CONTENT_TYPE).is_some_and(is_json)
+    {
+        let message = "content-type:application/json Required";
+        let status = StatusCode::UNSUPPORTED_MEDIA_TYPE;
+        return Err(ApiError::new(status, "UNSUPPORTED_MEDIA_TYPE", message));
+    }
+    Ok(())
+}
+
+fn no_route(path: &str) -> Reply {
+    let routes = ROUTES.iter().filter(|route| route.capture(path).is_some());
+    let methods = routes.map(|route| route.method.as_str()).collect::<Vec<_>>().join(", ");
+    match HeaderValue::from_str(&methods) {
+        Ok(allowed) if !allowed.is_empty() => {
+            let message = format!("This path takes {methods}.");
+            let error =
+                ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "METHOD_NOT_ALLOWED", message);
+            Reply::from(error).with_header((ALLOW, allowed))
+        }
+        _ => ApiError::not_found("Request Path Not Found").into(),
+    }
+}

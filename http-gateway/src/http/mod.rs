@@ -1,0 +1,17 @@
+//! HTTP/1.1 and HTTP/2, up to the point where a route's handler takes over.
+
+mod body;
+mod connection;
+mod dispatch;
+mod exchange;
+pub mod json;
+pub mod openapi;
+mod reply;
+mod route;
+mod watch;
+
+pub use body::read_body;
+pub use connection::serve;
+pub use exchange::Exchange;
+pub use reply::{Answer, ApiError, Headers, Reply, header};
+pub use route::Route;

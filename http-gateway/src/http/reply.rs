@@ -1,0 +1,155 @@
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::header::{HeaderMap, HeaderName, HeaderValue};
+use hyper::{Response, StatusCode};
+use ringmq_model::Progress;
+use ringmq_runtime::{Busy, Stopped};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+pub type Answer = Result<Reply, ApiError>;
+
+pub type Headers<const N: usize> = [(HeaderName, HeaderValue); N];
+
+pub const fn header(name: &'static str, value: &'static str) -> (HeaderName, HeaderValue) {
+    (HeaderName::from_static(name), HeaderValue::from_static(value))
+}
+
+static JSON: Headers<1> = [header("content-type", "application/json")];
+static TEXT: Headers<1> = [header("content-type", "text/plain; charset=utf-8")];
+
+pub struct Reply {
+    status: StatusCode,
+    headers: Cow<'static, [(HeaderName, HeaderValue)]>,
+    body: Bytes,
+}
+
+impl Reply {
+    pub fn new(headers: &'static [(HeaderName, HeaderValue)], body: impl Into<Bytes>) -> Self {
+        Self { status: StatusCode::OK, headers: headers.into(), body: body.into() }
+    }
+
+    pub fn no_content() -> Self {
+        Self::new(&[], "").with_status(StatusCode::NO_CONTENT)
+    }
+
+    pub fn text(text: impl Into<Bytes>) -> Self {
+        Self::new(&TEXT, text)
+    }
+
+    pub fn json(value: &impl Serialize) -> Self {
+        Self::json_of_size(value, 256)
+    }
+
+    /// A good guess at the size saves growing the buffer.
+    pub fn json_of_size(value: &impl Serialize, size: usize) -> Self {
+        let mut body = Vec::with_capacity(size);
+        match serde_json::to_writer(&mut body, value) {
+            Ok(()) => Self::new(&JSON, body),
+            Err(error) => ApiError::internal(error).into(),
+        }
+    }
+
+    pub fn with_status(self, status: StatusCode) -> Self {
+        Self { status, ..self }
+    }
+
+    pub fn with_header(mut self, header: (HeaderName, HeaderValue)) -> Self {
+        self.headers.to_mut().push(header);
+        self
+    }
+
+    pub fn without_body(self) -> Self {
+        Self { body: Bytes::new(), ..self }
+    }
+
+    /// `spare` is an empty map. hyper reads the next request into it, so one serves a connection.
+    pub fn into_response(self, mut spare: HeaderMap) -> Response<Full<Bytes>> {
+        for (name, value) in self.headers.iter() {
+            spare.insert(name, value.clone());
+        }
+        let mut response = Response::new(Full::new(self.body));
+        *response.status_mut() = self.status;
+        *response.headers_mut() = spare;
+        response
+    }
+}
+
+/// Why a call failed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[schemars(rename = "Error")]
+pub struct ApiError {
+    #[serde(skip)]
+    pub status: StatusCode,
+    pub code: &'static str,
+    pub message: Cow<'static, str>,
+    /// How far a sync request got before its 504: `not_sent`, `sent` or `acknowledged`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub delivery: Option<Progress>,
+    #[serde(skip)]
+    asks_for_key: bool,
+}
+
+impl ApiError {
+    pub(crate) fn new(
+        status: StatusCode,
+        code: &'static str,
+        message: impl Into<Cow<'static, str>>,
+    ) -> Self {
+        Self { status, code, message: message.into(), delivery: None, asks_for_key: false }
+    }
+
+    pub(crate) fn bad_request(message: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "BAD_REQUEST", message)
+    }
+
+    pub(crate) fn invalid_parameter(message: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "INVALID_PARAMETER", message)
+    }
+
+    pub(crate) fn not_found(message: &'static str) -> Self {
+        Self::new(StatusCode::NOT_FOUND, "NOT_FOUND", message)
+    }
+
+    pub(crate) fn unavailable(message: &'static str) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "SERVICE_UNAVAILABLE", message)
+    }
+
+    pub(crate) fn internal(cause: impl ToString) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "INTERNAL_ERROR", cause.to_string())
+    }
+
+    pub(crate) fn with_challenge(self) -> Self {
+        Self { asks_for_key: true, ..self }
+    }
+
+    pub(crate) fn with_delivery(self, progress: Progress) -> Self {
+        Self { delivery: Some(progress), ..self }
+    }
+}
+
+impl From<ApiError> for Reply {
+    fn from(error: ApiError) -> Self {
+        let reply = Self::json(&error).with_status(error.status);
+        if error.asks_for_key {
+            reply.with_header(header("www-authenticate", "Basic Realm=\"emqx-dashboard\""))
+        } else {
+            reply
+        }
+    }
+}
+
+impl From<Stopped> for ApiError {
+    fn from(_: Stopped) -> Self {
+        Self::unavailable("The broker is stopping.")
+    }
+}
+
+impl From<Busy> for ApiError {
+    fn from(_: Busy) -> Self {
+        Self::unavailable("The broker is busy. Try again.")
+    }
+}

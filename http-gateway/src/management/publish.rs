@@ -1,0 +1,193 @@
+//! `POST /publish` and `POST /publish/bulk`. They answer when a PUBACK would leave.
+
+use hyper::StatusCode;
+use ringmq_codec::{PropertyId, PropertyList};
+use ringmq_model::{Call, Message, MessageRef, MqttSettings, Outcome, Timestamp};
+use schemars::JsonSchema;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+
+use crate::ApiError;
+use crate::gateway::Worker;
+use crate::http::json::Loose;
+use crate::http::{Answer, Exchange, Reply};
+use crate::message::{self, PayloadEncoding, UserProperties, mqtt_text, required};
+
+const SENDER: &str = "http_api";
+const BULK_COUNT_MAX: usize = 10_000;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a message as a JSON object")]
+pub struct Publication<'a> {
+    #[serde(borrow)]
+    #[schemars(with = "String")]
+    topic: Option<Loose<'a>>,
+    #[serde(borrow)]
+    #[schemars(with = "String")]
+    payload: Option<Loose<'a>>,
+    #[serde(borrow, alias = "encoding")]
+    #[schemars(with = "Option<PayloadEncoding>")]
+    payload_encoding: Option<Loose<'a>>,
+    #[serde(borrow)]
+    #[schemars(with = "Option<u8>", range(max = 2))]
+    qos: Option<Loose<'a>>,
+    retain: Option<bool>,
+    properties: Option<Box<PublicationProperties>>,
+    /// Ignored, as in EMQX.
+    #[serde(rename = "clientid")]
+    #[schemars(with = "Option<String>")]
+    _client_id: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct PublicationProperties {
+    #[schemars(range(max = 1))]
+    payload_format_indicator: Option<u8>,
+    /// In seconds.
+    message_expiry_interval: Option<u32>,
+    response_topic: Option<String>,
+    correlation_data: Option<String>,
+    content_type: Option<String>,
+    user_properties: Option<UserProperties>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Receipt {
+    Delivered { id: String },
+    Undelivered { reason_code: u8, message: &'static str },
+}
+
+/// The answer to a message that cannot be published. Some have MQTT's shape in EMQX.
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Rejection {
+    Malformed(ApiError),
+    Refused(Receipt),
+}
+
+impl From<ApiError> for Rejection {
+    fn from(error: ApiError) -> Self {
+        Self::Malformed(error)
+    }
+}
+
+impl From<Rejection> for Reply {
+    fn from(rejection: Rejection) -> Self {
+        Self::json(&rejection).with_status(StatusCode::BAD_REQUEST)
+    }
+}
+
+fn refused(reason_code: u8, message: &'static str) -> Rejection {
+    Rejection::Refused(Receipt::Undelivered { reason_code, message })
+}
+
+impl PublicationProperties {
+    fn encode(&self, limits: &MqttSettings) -> Result<PropertyList, ApiError> {
+        let mut list = PropertyList::default();
+        match self.payload_format_indicator {
+            Some(2..) => {
+                return Err(ApiError::bad_request("payload_format_indicator must be 0 or 1."));
+            }
+            Some(format) => _ = list.integer(PropertyId::PayloadFormatIndicator, format.into()),
+            None => {}
+        }
+        if let Some(topic) = &self.response_topic {
+            message::check_topic(topic, limits)?;
+        }
+        for (id, text, name) in [
+            (PropertyId::ResponseTopic, &self.response_topic, "response_topic"),
+            (PropertyId::CorrelationData, &self.correlation_data, "correlation_data"),
+            (PropertyId::ContentType, &self.content_type, "content_type"),
+        ] {
+            if let Some(text) = text {
+                list.bytes(id, mqtt_text(text, name)?);
+            }
+        }
+        if let Some(user_properties) = &self.user_properties {
+            user_properties.append_to(&mut list, limits)?;
+        }
+        Ok(list)
+    }
+}
+
+impl Publication<'_> {
+    fn into_message(self, limits: &MqttSettings, now: Timestamp) -> Result<Message, Rejection> {
+        let (topic, payload) = (required(self.topic, "topic")?, required(self.payload, "payload")?);
+        let qos = message::qos(self.qos, "qos")?;
+        let payload = PayloadEncoding::read(self.payload_encoding, "payload_encoding")?
+            .decode(&payload)
+            .ok_or(refused(131, "decode_base64_payload_failed"))?;
+        message::check_topic(&topic, limits).map_err(|_| refused(144, "topic_name_invalid"))?;
+        let properties = self.properties.map_or_else(Default::default, |boxed| *boxed);
+        let list = properties.encode(limits)?;
+        let message = MessageRef {
+            topic: topic.as_bytes(),
+            properties: list.as_properties(),
+            payload: &payload,
+            qos,
+            retain: self.retain.unwrap_or(false),
+            expires_at: properties.message_expiry_interval.map(|seconds| now.plus_seconds(seconds)),
+        };
+        if !message::fits_a_packet(message, limits) {
+            return Err(refused(151, "packet_too_large"));
+        }
+        Ok(message.to_message())
+    }
+}
+
+/// Submits at once, so that messages keep their order however the futures are awaited.
+fn publish(worker: &Worker, message: Message) -> impl Future<Output = (StatusCode, Receipt)> {
+    let outcome = worker.local.call(Call::Publish { message, client_id: SENDER });
+    async move {
+        let undelivered = |reason_code, message| Receipt::Undelivered { reason_code, message };
+        match outcome.await {
+            Outcome::Done => (StatusCode::OK, Receipt::Delivered { id: fresh_id(worker) }),
+            Outcome::NoSubscribers => {
+                (StatusCode::ACCEPTED, undelivered(16, "no_matching_subscribers"))
+            }
+            Outcome::StoreFull => (StatusCode::SERVICE_UNAVAILABLE, undelivered(151, "store_full")),
+            _ => (StatusCode::SERVICE_UNAVAILABLE, undelivered(131, "failed_to_dispatch")),
+        }
+    }
+}
+
+fn fresh_id(worker: &Worker) -> String {
+    let count = worker.published_count.replace(worker.published_count.get() + 1);
+    format!("{:014X}{:02X}{count:016X}", worker.local.now().0, worker.local.shard().0)
+}
+
+pub async fn one(exchange: Exchange) -> Answer {
+    let limits = &exchange.gateway().options.mqtt;
+    let message = match exchange.json::<Publication<'_>>()?.into_message(limits, exchange.now()) {
+        Ok(message) => message,
+        Err(rejection) => return Ok(rejection.into()),
+    };
+    let (status, receipt) = publish(&exchange.worker, message).await;
+    Ok(Reply::json(&receipt).with_status(status))
+}
+
+/// One invalid message stops them all.
+pub async fn many(exchange: Exchange) -> Answer {
+    // Counted first, since a body of many tiny objects would take far more memory once read.
+    if exchange.json::<Vec<IgnoredAny>>()?.len() > BULK_COUNT_MAX {
+        return Err(ApiError::bad_request("A bulk publish holds at most 10000 messages."));
+    }
+    let limits = &exchange.gateway().options.mqtt;
+    let messages = exchange.json::<Vec<Publication<'_>>>()?.into_iter();
+    let messages = messages.map(|publication| publication.into_message(limits, exchange.now()));
+    let messages: Vec<_> = match messages.collect() {
+        Ok(messages) => messages,
+        Err(rejection) => return Ok(rejection.into()),
+    };
+    let calls =
+        Vec::from_iter(messages.into_iter().map(|message| publish(&exchange.worker, message)));
+    let (mut worst, mut receipts) = (StatusCode::OK, Vec::with_capacity(calls.len()));
+    for call in calls {
+        let (status, receipt) = call.await;
+        worst = worst.max(status);
+        receipts.push(receipt);
+    }
+    Ok(Reply::json(&receipts).with_status(worst))
+}

@@ -1,0 +1,106 @@
+//! `GET /subscriptions`
+
+use ringmq_codec::topic;
+use ringmq_matching::filter_matches;
+use ringmq_model::{Gauge, SubscriptionInfo};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::clients::at_home;
+use super::listing::{self, Pager, STEPS_MAX, passes};
+use crate::ApiError;
+use crate::http::{Answer, Exchange};
+
+#[derive(Serialize, JsonSchema)]
+pub struct Subscription<'a> {
+    clientid: &'a str,
+    /// The topic filter, with any `$share/<group>/`.
+    topic: &'a str,
+    /// What follows the `?` of a subscription filter.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expression: Option<&'a str>,
+    qos: u8,
+    /// No Local
+    nl: u8,
+    /// Retain As Published
+    rap: u8,
+    /// Retain Handling
+    rh: u8,
+    node: &'a str,
+    durable: bool,
+}
+
+impl<'a> Subscription<'a> {
+    fn new(info: &'a SubscriptionInfo, node: &'a str) -> Self {
+        let ((topic, expression), options) = (info.record.split(), info.record.options);
+        Self {
+            clientid: &info.client_id,
+            topic,
+            expression,
+            qos: options.qos as u8,
+            nl: options.no_local.into(),
+            rap: options.retain_as_published.into(),
+            rh: options.retain_handling as u8,
+            node,
+            durable: info.is_stored,
+        }
+    }
+
+    pub fn all(infos: &'a [SubscriptionInfo], node: &'a str) -> Vec<Self> {
+        infos.iter().map(|info| Self::new(info, node)).collect()
+    }
+}
+
+#[derive(Default, PartialEq, Deserialize, JsonSchema)]
+pub struct SubscriptionQuery {
+    clientid: Option<String>,
+    /// Exactly this topic filter.
+    topic: Option<String>,
+    qos: Option<u8>,
+    share_group: Option<String>,
+    /// A topic name that the subscription's topic filter matches.
+    match_topic: Option<String>,
+    node: Option<String>,
+    durable: Option<bool>,
+}
+
+impl SubscriptionQuery {
+    fn admits(&self, info: &SubscriptionInfo) -> bool {
+        let (whole, _) = info.record.split();
+        let shared = whole.strip_prefix("$share/").and_then(|rest| rest.split_once('/'));
+        let (group, filter) = shared.map_or((None, whole), |(group, filter)| (Some(group), filter));
+        let matches = |topic: &String| filter_matches(filter.as_bytes(), topic.as_bytes());
+        self.topic.as_deref().is_none_or(|topic| [whole, filter].contains(&topic))
+            && self.match_topic.as_ref().is_none_or(matches)
+            && passes(self.share_group.as_deref().map(Some), group)
+            && passes(self.qos, info.record.options.qos as u8)
+            && passes(self.durable, info.is_stored)
+    }
+}
+
+pub async fn list(exchange: Exchange) -> Answer {
+    let (query, mut pager) = (exchange.query::<SubscriptionQuery>()?, Pager::new(&exchange)?);
+    let (control, node) = (exchange.control(), exchange.node_name());
+    if let Some(topic) = &query.match_topic
+        && (topic.starts_with("$share/") || topic::check_filter(topic).is_err())
+    {
+        return Err(ApiError::invalid_parameter("match_topic_invalid"));
+    }
+    if !passes(query.node.as_deref(), node) {
+        return Ok(pager.finish(None));
+    }
+    let mut total = None;
+    if query == SubscriptionQuery::default() {
+        total = Some(listing::total(control, Gauge::Subscriptions).await?);
+    }
+    let offer = |info: SubscriptionInfo| pager.offer(|| Subscription::new(&info, node));
+    if let Some(client_id) = &query.clientid {
+        let found = at_home(control, client_id, |shard, id| shard.subscriptions_of(id)).await?;
+        let _ = found.into_iter().flatten().filter(|info| query.admits(info)).try_for_each(offer);
+    } else {
+        let step: listing::Step<_> =
+            |shard, at, visit| shard.scan_subscriptions(at, STEPS_MAX, visit);
+        listing::scan(control, step, move |info| query.admits(info), offer).await?;
+    }
+    Ok(pager.finish(total))
+}

@@ -1,0 +1,107 @@
+use std::num::{NonZeroU32, NonZeroUsize};
+
+use ringmq_model::{ByteSize, Mqtt3Responder, Period};
+use serde::{Deserialize, Serialize};
+
+use crate::GatewayError;
+
+/// The gateway's part of the `[http]` section.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct HttpSettings {
+    /// Bytes in a request line and its headers.
+    pub max_header_size: ByteSize,
+    /// Bytes in a request body.
+    pub max_body_size: ByteSize,
+    /// Time to send the headers of a request, and then as long again for its body.
+    pub read_timeout: Period,
+    /// How long a connection stays open without a request.
+    pub idle_timeout: Period,
+    /// Requests under way on one HTTP/2 connection.
+    pub max_concurrent_streams: NonZeroU32,
+    /// How long a login token outlives its last use.
+    pub token_lifetime: Period,
+}
+
+impl Default for HttpSettings {
+    fn default() -> Self {
+        Self {
+            max_header_size: ByteSize::kibibytes(16),
+            max_body_size: ByteSize::mebibytes(4),
+            read_timeout: Period::seconds(10),
+            // Longer than proxies and client pools keep theirs, so that they close first.
+            idle_timeout: Period::seconds(15 * 60),
+            max_concurrent_streams: const { NonZeroU32::new(4096).unwrap() },
+            token_lifetime: Period::seconds(60 * 60),
+        }
+    }
+}
+
+impl HttpSettings {
+    pub fn check(&self) -> Result<(), GatewayError> {
+        let rules = [
+            (
+                (1 << 10..=1 << 18).contains(&self.max_header_size.0),
+                "max_header_size must be from 1KB to 256KB",
+            ),
+            (self.max_body_size.0 > 0, "max_body_size must be above 0"),
+            (!self.read_timeout.0.is_zero(), "read_timeout must be above 0"),
+            (!self.idle_timeout.0.is_zero(), "idle_timeout must be above 0"),
+            (!self.token_lifetime.0.is_zero(), "token_lifetime must be above 0"),
+        ];
+        first_broken(rules).map_err(|rule| GatewayError::Setting { section: "http", rule })
+    }
+}
+
+/// The `[sync_request]` section.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SyncRequestSettings {
+    /// The wait of a call that names no `timeout`.
+    pub default_timeout: Period,
+    /// The longest `timeout` that a call may name.
+    pub max_timeout: Period,
+    /// Calls that wait at one time, in the whole process.
+    pub max_inflight_requests: NonZeroUsize,
+    /// Bytes in the payload of a request, and of a reply.
+    pub max_payload_size: ByteSize,
+    /// How long an MQTT 3 device's reply to an abandoned request is awaited, to be discarded.
+    pub late_reply_grace: Period,
+    pub mqtt3_responder: Mqtt3Responder,
+}
+
+impl Default for SyncRequestSettings {
+    fn default() -> Self {
+        Self {
+            default_timeout: Period::seconds(10),
+            max_timeout: Period::seconds(60),
+            max_inflight_requests: const { NonZeroUsize::new(10_000).unwrap() },
+            max_payload_size: ByteSize::kibibytes(64),
+            late_reply_grace: Period::seconds(5),
+            mqtt3_responder: Mqtt3Responder::default(),
+        }
+    }
+}
+
+impl SyncRequestSettings {
+    /// The words in brackets are EMQX's, which its callers look for.
+    pub fn check(&self) -> Result<(), GatewayError> {
+        let rules = [
+            (
+                !self.default_timeout.0.is_zero(),
+                "default_timeout must be above 0 (invalid_duration)",
+            ),
+            (!self.max_timeout.0.is_zero(), "max_timeout must be above 0 (invalid_duration)"),
+            (self.max_payload_size.0 > 0, "max_payload_size must be above 0 (invalid_bytesize)"),
+            (
+                self.default_timeout <= self.max_timeout,
+                "default_timeout must not be above max_timeout (default_timeout_exceeds_max_timeout)",
+            ),
+        ];
+        first_broken(rules).map_err(|rule| GatewayError::Setting { section: "sync_request", rule })
+    }
+}
+
+fn first_broken<const N: usize>(rules: [(bool, &'static str); N]) -> Result<(), &'static str> {
+    rules.into_iter().try_for_each(|(holds, rule)| if holds { Ok(()) } else { Err(rule) })
+}
