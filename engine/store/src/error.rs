@@ -29,9 +29,9 @@ pub enum StoreError {
 
 /// Runs the body of one of the store's threads, and ends the process if it fails. After a failed
 /// sync the kernel may have dropped the data, so a retry could acknowledge what is lost.
-pub(crate) fn run_or_exit(body: impl FnOnce() -> Result<()>) {
+pub(crate) fn run_or_exit<T>(body: impl FnOnce() -> Result<T>) -> T {
     let cause = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)) {
-        Ok(Ok(())) => return,
+        Ok(Ok(value)) => return value,
         Ok(Err(error)) => error.to_string(),
         Err(_) => "its thread panicked".to_owned(),
     };

@@ -12,7 +12,7 @@ use super::index::{BodyLocations, Merge};
 use super::pending::Frozen;
 use crate::error::{Result, run_or_exit};
 use crate::queue::earliest;
-use crate::quota::Quota;
+use crate::quota::{DiskSpace, Quota};
 
 /// The memory that brings on a checkpoint. As much again is held by the one being written.
 const WEIGHT_MAX: u64 = 20 << 20;
@@ -27,15 +27,21 @@ const SIZE_NEGLIGIBLE: u64 = 64 << 10;
 const QUIET_TIME: Duration = Duration::from_secs(2);
 /// The least pause between checkpoints, or reclaims, that a full store brings on.
 const FULL_PAUSE: Duration = Duration::from_millis(200);
-/// Each table takes a descriptor, and time from every fetch. Checkpoints wait beyond this.
-const TABLES_MAX: usize = 64;
+/// Each table takes a descriptor, and time from every fetch. While a long merge lets them pile
+/// up, a checkpoint waits a little for each one past the usual, and at the most for the merge.
+const TABLES_USUAL: usize = 32;
+const TABLES_MAX: usize = 96;
+const TABLE_DELAY: Duration = Duration::from_millis(25);
 /// Roughly how fast tables are merged. The pause between reclaims is a multiple of their cost.
 const MERGE_BYTES_PER_MILLISECOND: u64 = 100 << 10;
+const MERGE_RETRY: Duration = Duration::from_secs(5);
 const JOB_POLL: Duration = Duration::from_millis(10);
 
 pub struct Upkeep {
     checkpoint: Option<Checkpoint>,
-    merge: Option<(Merge, JoinHandle<()>)>,
+    merge: Option<(Merge, JoinHandle<bool>)>,
+    /// Set when a merge gave up for lack of space.
+    merge_retry_at: Option<Instant>,
     /// Where the last checkpoint put its messages.
     bodies: BodyLocations,
     pub written_at: Instant,
@@ -61,6 +67,7 @@ impl Upkeep {
         Self {
             checkpoint: None,
             merge: None,
+            merge_retry_at: None,
             bodies: BodyLocations::default(),
             written_at: now,
             checkpointed_at: now,
@@ -87,9 +94,21 @@ impl Upkeep {
 
     pub fn finish_merge(&mut self) {
         let Some((merge, thread)) = self.merge.take() else { return };
-        join(thread);
-        if let Merge::Reclaim { is_thorough } = merge {
+        if !join(thread) {
+            self.merge_retry_at = Some(Instant::now() + MERGE_RETRY);
+        } else if let Merge::Reclaim { is_thorough } = merge {
             (self.reclaimed_at, self.is_tight) = (Instant::now(), is_thorough);
+        }
+    }
+
+    fn give_way_to_merge(&mut self, table_count: usize) {
+        if table_count >= TABLES_MAX {
+            self.finish_merge();
+        }
+        for _ in TABLES_USUAL..table_count {
+            if self.merge.as_ref().is_some_and(|(_, thread)| !thread.is_finished()) {
+                thread::sleep(TABLE_DELAY);
+            }
         }
     }
 
@@ -138,6 +157,8 @@ impl Disk {
             }
             due => deadline = earliest(deadline, due),
         }
+        self.upkeep.merge_retry_at.take_if(|at| *at <= now);
+        deadline = earliest(deadline, self.upkeep.merge_retry_at);
         if let Some(merge) = self.next_merge(quota.is_full) {
             self.begin_merge(merge);
         }
@@ -150,7 +171,9 @@ impl Disk {
         // A journal that holds only its opening does not shrink by being written again.
         let can_shrink = self.journal.growth() > 0 || self.weight() > 0;
         let is_worthwhile = can_shrink && self.journal.size() >= SIZE_NEGLIGIBLE.min(limit / 4);
-        (is_worthwhile && self.upkeep.checkpoint.is_none()).then(|| {
+        let fits =
+            self.space.is_none_or(|it| it.disk.free >= self.journal.size() + free_min(it.disk));
+        (is_worthwhile && fits && self.upkeep.checkpoint.is_none()).then(|| {
             if is_full {
                 self.upkeep.checkpointed_at + FULL_PAUSE
             } else {
@@ -171,6 +194,8 @@ impl Disk {
             (FULL_PAUSE, 2)
         } else if removals == 0 || index.size < SIZE_NEGLIGIBLE {
             return None;
+        } else if removals >= index.records / 2 {
+            (Duration::from_secs(1), 1)
         } else if removals >= index.records / 4 {
             (Duration::from_secs(1), 10)
         } else {
@@ -181,7 +206,7 @@ impl Disk {
     }
 
     fn next_merge(&mut self, is_full: bool) -> Option<Merge> {
-        if self.upkeep.merge.is_some() {
+        if self.upkeep.merge.is_some() || self.upkeep.merge_retry_at.is_some() {
             return None;
         }
         let view = self.index.view();
@@ -195,9 +220,8 @@ impl Disk {
     /// before, which is what slows the shards when the index cannot keep up.
     pub(super) fn begin_checkpoint(&mut self, young_weight: u64) -> Result<()> {
         self.upkeep.finish_checkpoint();
-        if self.index.view().tables.len() >= TABLES_MAX {
-            self.upkeep.finish_merge();
-        }
+        let table_count = self.index.view().tables.len();
+        self.upkeep.give_way_to_merge(table_count);
         let ledger = &mut self.ledger;
         let arrival_end = ledger.bodies.intake.saturating_sub(young_weight);
         let segment = self.journal.segment_number() + 1;
@@ -211,11 +235,9 @@ impl Disk {
         let (index, mut bodies) = (self.index.clone(), std::mem::take(&mut self.upkeep.bodies));
         let (input, journal_size) = (frozen.clone(), closed.size);
         let thread = spawn("store-checkpoint", move || {
-            run_or_exit(|| {
-                index.add(&input, &mut bodies)?;
-                closed.paths.iter().try_for_each(|path| remove(path))
-            });
-            bodies
+            index.add(&input, &mut bodies)?;
+            closed.paths.iter().try_for_each(|path| remove(path))?;
+            Ok(bodies)
         });
         self.upkeep.checkpoint = Some(Checkpoint { frozen, journal_size, thread });
         self.upkeep.checkpointed_at = Instant::now();
@@ -225,14 +247,25 @@ impl Disk {
 
     pub(super) fn begin_merge(&mut self, merge: Merge) {
         self.upkeep.finish_merge();
-        let index = self.index.clone();
-        let thread = spawn("store-merge", move || run_or_exit(|| index.merge(merge)));
+        let (index, free_min) = (self.index.clone(), self.space.map_or(0, |it| free_min(it.disk)));
+        let thread = spawn("store-merge", move || index.merge(merge, free_min));
         self.upkeep.merge = Some((merge, thread));
     }
 }
 
-fn spawn<T: Send + 'static>(name: &str, job: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
-    thread::Builder::new().name(name.into()).spawn(job).expect("a thread of the store starts")
+/// If another program fills the disk, work that can wait leaves this much to the journal.
+fn free_min(disk: DiskSpace) -> u64 {
+    JOURNAL_MAX.min(disk.total / 100)
+}
+
+fn spawn<T: Send + 'static>(
+    name: &str,
+    job: impl FnOnce() -> Result<T> + Send + 'static,
+) -> JoinHandle<T> {
+    thread::Builder::new()
+        .name(name.into())
+        .spawn(|| run_or_exit(job))
+        .expect("a thread of the store starts")
 }
 
 fn join<T>(thread: JoinHandle<T>) -> T {

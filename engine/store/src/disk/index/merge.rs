@@ -7,9 +7,10 @@ use ringmq_model::QueueId;
 
 use super::pack::{PackInfo, PackWriter};
 use super::records::{BodyLocation, IndexedEntry, Key};
-use super::scan::Scan;
-use super::table::TableWriter;
+use super::scan::{Record, Scan};
+use super::table::{self, TableWriter};
 use super::{Index, View};
+use crate::disk::files::remove;
 use crate::error::Result;
 
 /// A table is merged with the newer ones once they are this many times its size.
@@ -19,6 +20,8 @@ const TABLE_SIZE_MIN: u64 = 64 << 10;
 /// A pack is rewritten once one part in this many is unused.
 const SLACK_PARTS: u64 = 3;
 const THOROUGH_SLACK_PARTS: u64 = 32;
+/// A merge asks whether it may go on after this much input.
+const CHECK_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Merge {
@@ -47,32 +50,57 @@ impl Merge {
 }
 
 impl Index {
+    /// Gives up, and returns false, if the store closes or the disk falls below `free_min` bytes.
     /// Only one merge runs at a time, and checkpoints only append tables meanwhile.
-    pub fn merge(&self, merge: Merge) -> Result<()> {
-        let view = Arc::clone(&self.view());
-        let (from, mut census) = match merge {
-            Merge::Newest { from } => (from, None),
-            Merge::Reclaim { .. } => (0, Some(Census::new(&view))),
+    pub fn merge(&self, merge: Merge, free_min: u64) -> Result<bool> {
+        let is_thorough = match merge {
+            Merge::Newest { from } => return self.merge_tables(from, None, free_min),
+            Merge::Reclaim { is_thorough } => is_thorough,
         };
-        let inputs = &view.tables[from..];
-        let mut output = TableWriter::create(&view.directory, view.salt, self.fresh_number())?;
-        let mut scan = Scan::new(inputs, Key::FIRST)?;
-        while let Some(record) = scan.next_record()? {
-            if self.is_closing() {
-                return Ok(());
+        let mut census = Census::default();
+        if !self.merge_tables(0, Some(&mut census), free_min)? {
+            return Ok(false);
+        }
+        let slack_parts = if is_thorough { THOROUGH_SLACK_PARTS } else { SLACK_PARTS };
+        for pack in census.packs.values().filter(|pack| pack.is_partly_held()) {
+            if !self.may_go_on(free_min.saturating_add(pack.info.size))? {
+                return Ok(false);
             }
-            let is_kept = match (&mut census, record.key) {
-                (None, _) => true,
-                _ if record.value.is_empty() => false,
-                (Some(census), Key::Queue(id)) => census.queues.insert(id),
-                (Some(_), Key::Retained(_)) => true,
-                (Some(census), Key::Entry(id, _)) if census.queues.contains(&id) => {
-                    census.hold(record.decode::<IndexedEntry>()?.body);
-                    true
+            self.shrink(pack, slack_parts)?;
+        }
+        Ok(true)
+    }
+
+    fn may_go_on(&self, free_min: u64) -> Result<bool> {
+        Ok(!self.is_closing() && self.view().directory.space()?.free >= free_min)
+    }
+
+    /// With a census, drops what is dead and the packs that nothing points to.
+    fn merge_tables(
+        &self,
+        from: usize,
+        mut census: Option<&mut Census>,
+        free_min: u64,
+    ) -> Result<bool> {
+        let view = Arc::clone(&self.view());
+        if let Some(census) = &mut census {
+            census.packs =
+                view.packs.iter().map(|(&id, &info)| (id, PackCensus::new(info))).collect();
+        }
+        let (inputs, number) = (&view.tables[from..], self.fresh_number());
+        let mut output = TableWriter::create(&view.directory, view.salt, number)?;
+        let mut scan = Scan::new(inputs, Key::FIRST)?;
+        let mut unchecked_bytes = CHECK_BYTES;
+        while let Some(record) = scan.next_record()? {
+            if unchecked_bytes >= CHECK_BYTES {
+                unchecked_bytes = 0;
+                if !self.may_go_on(free_min)? {
+                    remove(&view.directory.numbered(number, table::EXTENSION))?;
+                    return Ok(false);
                 }
-                (Some(_), Key::Entry(..)) => false,
-            };
-            if is_kept {
+            }
+            unchecked_bytes += 1 + record.value.len();
+            if census.as_mut().map_or(Ok(true), |census| census.count(&record))? {
                 output.push(record.key, record.value)?;
             }
         }
@@ -82,25 +110,12 @@ impl Index {
             edited.tables.splice(from..view.tables.len(), [table]);
             edited.packs.retain(|id, _| !census.as_ref().is_some_and(|it| it.is_unused(*id)));
         })?;
-
-        // Closing the old tables is what gives their space back.
-        drop(scan);
-        drop(view);
-        if let (Some(census), Merge::Reclaim { is_thorough }) = (census, merge) {
-            let slack_parts = if is_thorough { THOROUGH_SLACK_PARTS } else { SLACK_PARTS };
-            for pack in census.packs.values().take_while(|_| !self.is_closing()) {
-                self.shrink(pack, slack_parts)?;
-            }
-        }
-        Ok(())
+        Ok(true)
     }
 
     /// Rewrites a pack without its unused messages, if they are enough of it.
     fn shrink(&self, pack: &PackCensus, slack_parts: u64) -> Result<()> {
-        let PackCensus { info, held_count, .. } = *pack;
-        if held_count == 0 || held_count == info.message_count {
-            return Ok(());
-        }
+        let info = pack.info;
         let view = Arc::clone(&self.view());
         let mut reader = view.open_pack(info)?;
         let mut unused_size = 0;
@@ -122,6 +137,7 @@ impl Index {
 }
 
 /// What a merge of all tables has found to be alive.
+#[derive(Default)]
 struct Census {
     queues: AHashSet<QueueId>,
     /// By id. Packs that were added since the merge began are not among them.
@@ -136,12 +152,16 @@ struct PackCensus {
 }
 
 impl Census {
-    fn new(view: &View) -> Self {
-        let unheld = |&info: &PackInfo| {
-            let held = vec![0; info.slots().end.div_ceil(8) as usize];
-            (info.id, PackCensus { info, held, held_count: 0 })
-        };
-        Self { queues: AHashSet::new(), packs: view.packs.values().map(unheld).collect() }
+    /// Takes the records in order, and returns whether each is alive.
+    fn count(&mut self, record: &Record<'_>) -> Result<bool> {
+        match record.key {
+            _ if record.value.is_empty() => return Ok(false),
+            Key::Entry(id, _) if !self.queues.contains(&id) => return Ok(false),
+            Key::Entry(..) => self.hold(record.decode::<IndexedEntry>()?.body),
+            Key::Queue(id) => _ = self.queues.insert(id),
+            Key::Retained(_) => {}
+        }
+        Ok(true)
     }
 
     fn hold(&mut self, BodyLocation { pack, slot }: BodyLocation) {
@@ -156,6 +176,14 @@ impl Census {
 }
 
 impl PackCensus {
+    fn new(info: PackInfo) -> Self {
+        Self { info, held: vec![0; info.slots().end.div_ceil(8) as usize], held_count: 0 }
+    }
+
+    fn is_partly_held(&self) -> bool {
+        (1..self.info.message_count).contains(&self.held_count)
+    }
+
     fn is_held(&self, slot: u32) -> bool {
         self.held[slot as usize / 8] & 1 << (slot % 8) != 0
     }

@@ -4,7 +4,7 @@ use ringmq_model::QueueId;
 use ringmq_model::storage::{Change, Owner};
 use tempfile::tempdir;
 
-use super::{Disk, Image};
+use super::{Disk, Image, Merge};
 use crate::StoreSettings;
 use crate::backend::Backend;
 use crate::quota::Quota;
@@ -83,5 +83,16 @@ fn an_idle_store_writes_nothing_and_asks_not_to_be_woken() {
     let before = Image::of(directory.path());
     assert!(!disk.write().unwrap());
     assert_eq!(disk.tend(&quota).unwrap(), None);
+    assert_eq!(Image::of(directory.path()), before);
+}
+
+#[test]
+fn a_merge_that_would_exhaust_the_disk_gives_up_and_leaves_nothing_behind() {
+    let directory = tempdir().unwrap();
+    let (mut disk, _) = Disk::open(directory.path()).unwrap();
+    disk.commit([put_queue(1, Owner::Nobody), enqueue_own(1, 0, 100)]);
+    disk.checkpoint(0);
+    let before = Image::of(directory.path());
+    assert!(!disk.index.merge(Merge::Reclaim { is_thorough: true }, u64::MAX).unwrap());
     assert_eq!(Image::of(directory.path()), before);
 }
