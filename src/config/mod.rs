@@ -1,0 +1,244 @@
+//! The settings. `docs/configuration.md` describes each one.
+
+mod assignment;
+mod document;
+mod source;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread;
+
+use anyhow::{Result, ensure};
+use ringmq_access::{AccessSettings, Policy};
+use ringmq_http_gateway::{HttpSettings, SyncRequestSettings};
+use ringmq_model::{ByteSize, MqttSettings, Period, ShardId};
+use ringmq_runtime::{Access, HttpListener, LimitSettings, ListenerSettings, TlsSettings};
+use ringmq_store::StoreSettings;
+use rustix::thread::{CpuSet, sched_getaffinity};
+use serde::{Deserialize, Serialize};
+pub use source::Source;
+
+pub const DEFAULT_DATA_DIRECTORY: &str = "ringmq-data";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub node: Node,
+    pub log: Log,
+    pub listeners: Vec<ListenerSettings>,
+    pub auth: AccessSettings,
+    pub mqtt: MqttSettings,
+    pub limits: LimitSettings,
+    pub store: StoreSettings,
+    pub http: Http,
+    pub api_key: ApiKey,
+    pub sync_request: SyncRequestSettings,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            node: Node::default(),
+            log: Log::default(),
+            listeners: vec![ListenerSettings::tcp((Ipv4Addr::LOCALHOST, 1883).into())],
+            auth: AccessSettings::default(),
+            mqtt: MqttSettings::default(),
+            limits: LimitSettings::default(),
+            store: StoreSettings::default(),
+            http: Http::default(),
+            api_key: ApiKey::default(),
+            sync_request: SyncRequestSettings::default(),
+        }
+    }
+}
+
+impl Config {
+    /// Finds values that have the right type and still cannot work.
+    fn check(&self) -> Result<()> {
+        self.node.check()?;
+        let mqtt = &self.mqtt;
+        ensure!(
+            (ByteSize(64)..=ByteSize::mebibytes(256)).contains(&mqtt.max_packet_size),
+            "mqtt.max_packet_size must be from 64B to 256MB"
+        );
+        for (key, is_zero) in [
+            ("max_filter_clauses", mqtt.max_filter_clauses == 0),
+            ("max_clientid_len", mqtt.max_clientid_len == 0),
+            ("max_topic_levels", mqtt.max_topic_levels == 0),
+            ("max_subscriptions", mqtt.max_subscriptions == 0),
+            ("max_client_queue_size", mqtt.max_client_queue_size.0 == 0),
+            ("max_total_queue_size", mqtt.max_total_queue_size.0 == 0),
+            ("max_mqueue_len", mqtt.max_mqueue_len == Some(0)),
+            ("idle_timeout", mqtt.idle_timeout.0.is_zero()),
+        ] {
+            // In other brokers 0 often means no limit. Here it would refuse everything.
+            ensure!(!is_zero, "mqtt.{key} must be above 0; leave it out for its default");
+        }
+        self.store.check()?;
+        self.http.for_gateway().check()?;
+        Ok(self.sync_request.check()?)
+    }
+
+    /// Reads the password, ACL, key and certificate files. What `former` has verified is kept.
+    pub fn load_access(&self, former: &Policy) -> Result<Access> {
+        let http = HttpListener { bind: self.http.bind, tls: self.http.tls.clone() };
+        Ok(Access::load(&self.listeners, &http, Arc::new(former.reload(&self.auth)?))?)
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        let Http { bind, tls, .. } = &self.http;
+        (tls.is_none() && !bind.ip().is_loopback()).then(|| {
+            format!(
+                "the HTTP API on {bind} can be reached from other machines and has no TLS, so keys \
+                 and passwords cross the network in the clear; set http.tls"
+            )
+        })
+    }
+
+    /// The keys that differ in `new` and that a reload does not take up.
+    pub fn keys_needing_restart(&self, new: &Self) -> Vec<String> {
+        let fixed = |config: &Self| {
+            let http = Http { tls: None, ..config.http.clone() };
+            let (listeners, auth) = Default::default();
+            serde_json::to_value(Self { listeners, auth, http, ..config.clone() })
+                .unwrap_or_default()
+        };
+        let (old, new) = (fixed(self), fixed(new));
+        let mut keys = Vec::new();
+        for (section, values) in old.as_object().into_iter().flatten() {
+            let values = values.as_object().into_iter().flatten();
+            let changed = values.filter(|(key, value)| new[section][key] != **value);
+            keys.extend(changed.map(|(key, _)| format!("{section}.{key}")));
+        }
+        keys
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Node {
+    pub name: Arc<str>,
+    pub data_dir: PathBuf,
+    cores: Option<Vec<usize>>,
+}
+
+impl Default for Node {
+    fn default() -> Self {
+        Self { name: "ringmq".into(), data_dir: DEFAULT_DATA_DIRECTORY.into(), cores: None }
+    }
+}
+
+impl Node {
+    /// One CPU for each shard.
+    pub fn cores(&self) -> Result<Vec<usize>> {
+        let mask = sched_getaffinity(None)?;
+        let allowed: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&cpu| mask.is_set(cpu)).collect();
+        let Some(cores) = &self.cores else {
+            // This count heeds the cgroup's CPU quota too.
+            let count = thread::available_parallelism()?.get().min(ShardId::COUNT_MAX);
+            return Ok(allowed.into_iter().take(count).collect());
+        };
+        for core in cores {
+            ensure!(
+                allowed.contains(core),
+                "node.cores (--cores) names CPU {core}, and this process may use only {allowed:?}"
+            );
+        }
+        Ok(cores.clone())
+    }
+
+    fn check(&self) -> Result<()> {
+        // The name is one level of the `$SYS` topics.
+        let is_unfit = |character: char| character.is_control() || "/+#".contains(character);
+        ensure!(
+            (1..=255).contains(&self.name.len()) && !self.name.contains(is_unfit),
+            "node.name must have 1 to 255 bytes, and no /, +, # or control character"
+        );
+        ensure!(!self.data_dir.as_os_str().is_empty(), "node.data_dir is empty");
+        ensure!(
+            self.cores.as_ref().is_none_or(|cores| (1..=ShardId::COUNT_MAX).contains(&cores.len())),
+            "node.cores (--cores) must have from 1 to {} entries",
+            ShardId::COUNT_MAX
+        );
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Log {
+    pub level: Level,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    Error,
+    #[serde(alias = "warn")]
+    Warning,
+    #[default]
+    Info,
+    Debug,
+}
+
+impl From<Level> for tracing::Level {
+    fn from(level: Level) -> Self {
+        match level {
+            Level::Error => Self::ERROR,
+            Level::Warning => Self::WARN,
+            Level::Info => Self::INFO,
+            Level::Debug => Self::DEBUG,
+        }
+    }
+}
+
+/// The listener's keys beside the gateway's. Under `#[serde(flatten)]` errors would lose their key.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Http {
+    pub bind: SocketAddr,
+    pub tls: Option<TlsSettings>,
+    max_header_size: ByteSize,
+    max_body_size: ByteSize,
+    read_timeout: Period,
+    idle_timeout: Period,
+    max_concurrent_streams: NonZeroU32,
+    token_lifetime: Period,
+}
+
+impl Default for Http {
+    fn default() -> Self {
+        let gateway = HttpSettings::default();
+        Self {
+            bind: (Ipv4Addr::LOCALHOST, 18083).into(),
+            tls: None,
+            max_header_size: gateway.max_header_size,
+            max_body_size: gateway.max_body_size,
+            read_timeout: gateway.read_timeout,
+            idle_timeout: gateway.idle_timeout,
+            max_concurrent_streams: gateway.max_concurrent_streams,
+            token_lifetime: gateway.token_lifetime,
+        }
+    }
+}
+
+impl Http {
+    pub fn for_gateway(&self) -> HttpSettings {
+        HttpSettings {
+            max_header_size: self.max_header_size,
+            max_body_size: self.max_body_size,
+            read_timeout: self.read_timeout,
+            idle_timeout: self.idle_timeout,
+            max_concurrent_streams: self.max_concurrent_streams,
+            token_lifetime: self.token_lifetime,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ApiKey {
+    pub bootstrap_file: Option<PathBuf>,
+}

@@ -1,0 +1,164 @@
+//! `ringmq serve`. Once the shards run, the main thread only takes orders to reload or to stop.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
+use std::{io, process, thread};
+
+use anyhow::{Context, Result};
+use ringmq_access::Policy;
+use ringmq_http_gateway::{Gateway, GatewayOptions, ReloadHook};
+use ringmq_runtime::{Plan, Runtime};
+use ringmq_store::Store;
+use sd_notify::NotifyState;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use crate::config::{Config, Source};
+use crate::data_directory::{Addresses, DataDirectory, HttpAddress, MqttAddress};
+
+enum Order {
+    /// With someone who waits for the outcome, unless it came as a signal.
+    Reload(Option<Sender<Result<(), String>>>),
+    Stop,
+}
+
+pub fn run(source: &Source) -> Result<()> {
+    let config = source.load()?;
+    start_logging(&config);
+    let (sender, orders) = mpsc::channel();
+    forward_signals(sender.clone()).context("cannot watch for signals")?;
+    let broker = Broker::start(config, reload_hook(sender))?;
+    let announcement = broker.directory.announce(&broker.addresses)?;
+    notify_systemd(NotifyState::Ready);
+
+    // Leaving the loop drops the queue, which frees any caller that still waits for a reload.
+    for order in orders {
+        let Order::Reload(caller) = order else { break };
+        let outcome = broker.reload(source).map_err(|error| format!("{error:#}"));
+        match &outcome {
+            Ok(()) => tracing::info!("reloaded"),
+            Err(cause) => tracing::error!("the reload failed and changed nothing: {cause}"),
+        }
+        if let Some(caller) = caller {
+            let _ = caller.send(outcome);
+        }
+    }
+
+    tracing::info!("stopping");
+    notify_systemd(NotifyState::Stopping);
+    drop(announcement);
+    broker.runtime.stop();
+    tracing::info!("stopped");
+    Ok(())
+}
+
+struct Broker {
+    runtime: Runtime,
+    gateway: Arc<Gateway>,
+    /// As it was at the start.
+    config: Config,
+    addresses: Addresses,
+    directory: DataDirectory,
+}
+
+impl Broker {
+    fn start(config: Config, reload: ReloadHook) -> Result<Self> {
+        let cores = config.node.cores()?;
+        let access = config.load_access(&Policy::default())?;
+        let open_files_max = rlimit::increase_nofile_limit(u64::MAX)
+            .context("cannot raise the limit on open files")?;
+        let directory = DataDirectory::claim(&config.node.data_dir)?;
+        let (store, recovered) = Store::open(&directory.store_path(), &config.store)?;
+        let gateway = Gateway::new(GatewayOptions {
+            http: config.http.for_gateway(),
+            sync_request: config.sync_request.clone(),
+            mqtt: config.mqtt.clone(),
+            data_directory: config.node.data_dir.clone(),
+            api_keys_file: config.api_key.bootstrap_file.clone(),
+            node_name: config.node.name.clone(),
+            reload,
+        })?;
+        let runtime = Runtime::start(Plan {
+            cores: cores.clone(),
+            access,
+            mqtt: config.mqtt.clone(),
+            limits: config.limits.clone(),
+            node_name: config.node.name.clone(),
+            store,
+            recovered,
+            http: gateway.clone(),
+        })?;
+
+        let addresses = addresses_of(&runtime, &config);
+        for MqttAddress { protocol, address } in &addresses.listeners {
+            tracing::info!("MQTT listens on {protocol}://{address}");
+        }
+        tracing::info!("the HTTP API and the dashboard listen on {}", addresses.http.url());
+        if let Some(warning) = config.warning() {
+            tracing::warn!("{warning}");
+        }
+        let (version, data_dir) = (env!("CARGO_PKG_VERSION"), &config.node.data_dir);
+        tracing::info!(?cores, open_files_max, ?data_dir, "RingMQ {version} is ready");
+        Ok(Self { runtime, gateway, config, addresses, directory })
+    }
+
+    /// Reads every file before it puts any in force.
+    fn reload(&self, source: &Source) -> Result<()> {
+        let config = source.load()?;
+        let access = config.load_access(self.runtime.control().access().policy())?;
+        let keys = self.gateway.prepare_reload()?;
+        self.runtime.reload(access)?;
+        self.gateway.apply_reload(keys);
+        for key in self.config.keys_needing_restart(&config) {
+            tracing::warn!("{key} has changed, and takes effect only at the next start");
+        }
+        Ok(())
+    }
+}
+
+fn addresses_of(runtime: &Runtime, config: &Config) -> Addresses {
+    let bound = runtime.addresses();
+    let listeners = config.listeners.iter().zip(&bound.listeners);
+    Addresses {
+        pid: process::id(),
+        listeners: listeners
+            .map(|(listener, &address)| MqttAddress { protocol: listener.protocol, address })
+            .collect(),
+        http: HttpAddress { address: bound.http, tls: config.http.tls.is_some() },
+    }
+}
+
+fn start_logging(config: &Config) {
+    tracing_subscriber::fmt()
+        .with_max_level(tracing::Level::from(config.log.level))
+        .with_target(false)
+        .with_writer(io::stderr)
+        // Reporting a failed write on the same stream would panic.
+        .log_internal_errors(false)
+        .init();
+}
+
+fn forward_signals(orders: Sender<Order>) -> io::Result<()> {
+    let mut signals = Signals::new([SIGHUP, SIGINT, SIGTERM])?;
+    let forward = move || {
+        for signal in &mut signals {
+            let _ = orders.send(if signal == SIGHUP { Order::Reload(None) } else { Order::Stop });
+        }
+    };
+    thread::Builder::new().name("signals".into()).spawn(forward).map(drop)
+}
+
+fn reload_hook(orders: Sender<Order>) -> ReloadHook {
+    Arc::new(move || {
+        let (caller, outcome) = mpsc::channel();
+        let _ = orders.send(Order::Reload(Some(caller)));
+        outcome.recv().unwrap_or_else(|_| Err("the broker is stopping".into()))
+    })
+}
+
+/// Does nothing outside a unit of `Type=notify`.
+fn notify_systemd(state: NotifyState) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        tracing::warn!("cannot notify systemd: {error}");
+    }
+}
