@@ -69,7 +69,7 @@ pub struct DataDirectory {
 impl DataDirectory {
     pub fn claim(path: &Path) -> Result<Self> {
         let unusable = || format!("cannot use {} as the data directory", path.display());
-        DirBuilder::new().recursive(true).mode(0o700).create(path).with_context(unusable)?;
+        create_durably(path).with_context(unusable)?;
         let directory = File::open(path).with_context(unusable)?;
         match directory.try_lock() {
             Ok(()) => Ok(Self { path: path.into(), _locked: directory }),
@@ -96,4 +96,13 @@ impl DataDirectory {
         };
         write().with_context(|| format!("cannot write {}", path.display()))
     }
+}
+
+/// A power cut must not take the directory away after the store has synced what is in it.
+fn create_durably(path: &Path) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let missing_count = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+    DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+    let mut parents = path.ancestors().skip(1).take(missing_count);
+    parents.try_for_each(|parent| File::open(parent)?.sync_all())
 }
