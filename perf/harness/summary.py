@@ -29,6 +29,14 @@ def cause(report):
     return "; ".join(filter(None, [", ".join(faults), " ".join((report["error"] or "").split())]))
 
 
+def offered_rate(report):
+    """In what the shape counts; 0 where it does not keep a pace."""
+    parameters = report["parameters"]
+    if report["results"][0]["unit"] == "connections":
+        return 0
+    return parameters["rate"] * (parameters["subscribers"] if "fan-out" in report["shape"] else 1)
+
+
 class Figures:
     """One broker in one scenario. A single failed round fails it, and it then has no figures."""
 
@@ -38,8 +46,7 @@ class Figures:
         failed = [report for report in rounds if not report["ok"]]
         self.failure = f"{len(failed)} of {len(rounds)} rounds: {cause(failed[0])}" if failed else None
         self.results = [] if failed else [report["results"][scenario.result] for report in rounds]
-        is_paced = not failed and self.results[0]["unit"] != "connections" and rounds[0]["parameters"]["rate"]
-        self.fell_behind = bool(is_paced) and self["rate"] < PACE_SHARE_MIN * is_paced
+        self.fell_behind = not failed and self["rate"] < PACE_SHARE_MIN * offered_rate(rounds[0])
 
     def __getitem__(self, field):
         values = self.results
