@@ -2,7 +2,7 @@
 
 use std::{io::IsTerminal, ops::Range, time::Duration};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use crate::{
     client::{Clients, Handler, Profile},
@@ -78,8 +78,12 @@ impl<'a> Run<'a> {
     /// Warms an endless load up, measures it, and waits for what is still under way.
     pub fn sustain(&mut self, unit: &'static str, load: &mut impl Load) -> Result<()> {
         self.drive("warming up", load, Until::Elapsed(self.options.warm_up))?;
+        let warmed_up = self.tally.completed;
         self.measure(unit, load, Until::Elapsed(self.parameters.duration))?;
-        self.drive("draining", load, Until::Drained)
+        let has_measured = self.tally.completed > warmed_up;
+        self.drive("draining", load, Until::Drained)?;
+        ensure!(has_measured, "no {unit} were completed while measuring; raise --duration");
+        Ok(())
     }
 
     /// Drives a load and adds a row to the report. `unit` names what the load completes.

@@ -101,6 +101,14 @@ fn a_broker_that_refuses_or_stalls_ends_the_run_with_the_cause() {
 }
 
 #[test]
+fn a_run_that_measured_nothing_does_not_count() {
+    let broker = Broker::start(Fault::None);
+    let output = command(&broker, "ping-pong --warm-up 0s --duration 0s").output().unwrap();
+    assert!(!output.status.success());
+    assert!(String::from_utf8_lossy(&output.stdout).contains("raise --duration"));
+}
+
+#[test]
 fn options_that_cannot_work_are_refused_by_name() {
     let broker = Broker::start(Fault::None);
     for (arguments, cause) in [
