@@ -37,6 +37,7 @@ MEASURES = {
     "cpu": nanoseconds,
     "memory": lambda value: f"{size(value)} a client",
     "seconds": lambda value: f"{nanoseconds(value * 1e9)} in all",
+    "p99": lambda value: f"p99 {microseconds(value)}",
 }
 DETAILS = ["CPU each", "Per second", "p50", "p99", "Memory", "Kernel", "Bench CPU"]
 
