@@ -24,7 +24,7 @@ pub use access::Access;
 pub use control::Control;
 pub use error::{Busy, ListenerError, StartError, Stopped};
 pub use local::{HttpService, Local, Sleep, Stream};
-pub use ringmq_transport::{CertificateField, TlsSettings};
+pub use ringmq_transport::{self as transport, CertificateField, TlsSettings};
 pub use runtime::{Addresses, Plan, Runtime};
 pub use settings::{HttpListener, LimitSettings, ListenerSettings, Protocol};
 pub use stats::{RuntimeStats, Setback, Setbacks, ShardLoad};

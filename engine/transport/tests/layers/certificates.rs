@@ -1,4 +1,4 @@
-//! A certificate authority in a temporary directory.
+//! A certificate authority in a temporary directory. The broker's own tests include it too.
 
 use std::{fs, path::PathBuf};
 
@@ -6,8 +6,9 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertificateRevocationListParams, CertifiedIssuer, DnType,
     IsCa, KeyIdMethod, KeyPair, KeyUsagePurpose, RevokedCertParams, SerialNumber, date_time_ymd,
 };
-use ringmq_transport::{TlsClient, TlsSettings};
 use tempfile::TempDir;
+
+use super::{TlsClient, TlsSettings};
 
 pub struct Authority {
     directory: TempDir,

@@ -3,3 +3,5 @@ mod proxy;
 mod support;
 mod tls;
 mod websocket;
+
+use ringmq_transport::{TlsClient, TlsSettings};
