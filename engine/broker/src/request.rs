@@ -189,6 +189,15 @@ pub struct Requests {
 }
 
 impl Requests {
+    pub fn is_empty(&self) -> bool {
+        self.dispatches.is_empty()
+            && self.exchanges.is_empty()
+            && self.awaits.is_empty()
+            && self.watches.is_empty()
+            && [&self.awaited, &self.answerable, &self.placeholders].map(CallIndex::is_empty)
+                == [true; 3]
+    }
+
     #[inline]
     pub fn awaits_replies(&self) -> bool {
         !self.answerable.is_empty()

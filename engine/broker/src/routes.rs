@@ -199,6 +199,10 @@ pub struct Routes {
 }
 
 impl Routes {
+    pub fn is_empty(&self) -> bool {
+        self.map.is_empty()
+    }
+
     pub fn get(&self, filter: &[u8]) -> Option<&Route> {
         self.map.get(filter)
     }

@@ -44,6 +44,19 @@ impl Shard {
         gauges
     }
 
+    /// Whether it holds nothing but retained messages, as it should once every session and every
+    /// request has ended.
+    pub fn is_vacant(&self) -> bool {
+        self.sessions.len() == 0
+            && self.routes.is_empty()
+            && self.groups.is_empty()
+            && self.requests.is_empty()
+            && self.backlogs.is_empty()
+            && self.fetches.is_empty()
+            && self.herald.is_idle()
+            && self.timers.next().is_none()
+    }
+
     /// Start with a `cursor` of 0. Returns the cursor to go on with, or `None` at the end.
     pub fn scan_clients(
         &self,
