@@ -1,0 +1,288 @@
+//! A broker's shards with all that the runtime would put around them.
+//!
+//! Bytes, batches, commits and calls wait where they are until a script moves them, one
+//! [`Cluster::turn`] at a time or all at once with [`Cluster::settle`].
+
+mod disk;
+mod packets;
+mod script;
+mod socket;
+mod turn;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fmt;
+use std::hash::{DefaultHasher, Hasher};
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use disk::Disk;
+pub use packets::{Login, Post, Seen};
+use ringmq_broker::{Batch, Setup, Shard, Topology, Tuning};
+use ringmq_model::{Call, CallId, Counters, Gauges, MqttSettings, Outcome, ShardId, Timestamp};
+use slab::Slab;
+use socket::Phase;
+pub use socket::{Socket, SocketId};
+pub use turn::Input;
+
+const START: Timestamp = Timestamp(1_800_000_000_000);
+
+/// A point in a run. Ticks order what happens within one millisecond.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment {
+    tick: u64,
+    pub time: Timestamp,
+}
+
+/// A broker on default settings, open to all.
+pub fn default_setup(shard_count: usize) -> Setup {
+    Setup {
+        topology: Topology::new(shard_count, 0x5EED),
+        settings: MqttSettings::default(),
+        policy: Arc::default(),
+        node_name: "sim".into(),
+        tuning: Tuning::default(),
+    }
+}
+
+struct Node {
+    shard: Shard,
+    connections: Slab<SocketId>,
+    /// By the shard that sends.
+    links: Vec<Link>,
+    /// `None` is a hang-up.
+    calls: VecDeque<(CallId, Option<Call>)>,
+    is_stalled: bool,
+    /// Turns in a row that were due at once, and neither got nor did anything.
+    idle_turns: usize,
+}
+
+#[derive(Default)]
+struct Link {
+    batches: VecDeque<Batch>,
+    is_held: bool,
+}
+
+pub struct Cluster {
+    pub disk: Disk,
+    /// Prints every step.
+    pub is_tracing: bool,
+    setup: Setup,
+    now: Moment,
+    nodes: Vec<Node>,
+    sockets: Vec<Socket>,
+    /// Those that may still move bytes.
+    active: Vec<SocketId>,
+    call_count: u64,
+    open_calls: BTreeMap<CallId, ShardId>,
+    outcomes: BTreeMap<CallId, Outcome>,
+    /// Of the shards before the last restart.
+    earlier_counters: Counters,
+    hasher: DefaultHasher,
+}
+
+impl Cluster {
+    pub fn new(setup: Setup) -> Self {
+        let topology = setup.topology.clone();
+        let mut cluster = Self {
+            disk: Disk::default(),
+            is_tracing: false,
+            setup,
+            now: Moment { tick: 0, time: START },
+            nodes: Vec::new(),
+            sockets: Vec::new(),
+            active: Vec::new(),
+            call_count: 0,
+            open_calls: BTreeMap::new(),
+            outcomes: BTreeMap::new(),
+            earlier_counters: Counters::default(),
+            hasher: DefaultHasher::new(),
+        };
+        cluster.restart(topology, 0, Duration::ZERO);
+        cluster
+    }
+
+    /// Cuts the power, keeping `kept_count` of the unsynced commits, and starts again after `downtime`.
+    pub fn restart(&mut self, topology: Topology, kept_count: usize, downtime: Duration) {
+        let (shard_count, unsynced_count) = (topology.shard_count(), self.disk.unsynced_count());
+        let kept_count = kept_count.min(unsynced_count);
+        self.trace(format_args!(
+            "restart on {shard_count} shards with {kept_count} of {unsynced_count} unsynced commits"
+        ));
+        let moment = self.moment();
+        for socket in self.sockets.iter_mut().filter(|socket| socket.closed.is_none()) {
+            (socket.phase, socket.closed, socket.sending) = (Phase::Closed, Some(moment), None);
+        }
+        self.earlier_counters = self.counters();
+        self.open_calls.clear();
+        self.disk.restart(kept_count, shard_count);
+        self.setup.topology = topology;
+        self.skip(downtime);
+        let recovered = self.disk.recover();
+        let node = |id| Node {
+            shard: Shard::new(id, self.setup.clone(), &recovered, self.now.time),
+            connections: Slab::new(),
+            links: (0..shard_count).map(|_| Link::default()).collect(),
+            calls: VecDeque::new(),
+            is_stalled: false,
+            idle_turns: 0,
+        };
+        self.nodes = self.shard_ids().map(node).collect();
+    }
+
+    pub fn setup(&self) -> &Setup {
+        &self.setup
+    }
+
+    pub fn shard_ids(&self) -> impl Iterator<Item = ShardId> + use<> {
+        (0..self.setup.topology.shard_count() as u8).map(ShardId)
+    }
+
+    pub fn home_of(&self, client_id: &str) -> ShardId {
+        self.setup.topology.home_of(client_id)
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.now.time
+    }
+
+    /// Later than every earlier one.
+    pub fn moment(&mut self) -> Moment {
+        self.now.tick += 1;
+        self.now
+    }
+
+    /// Moves the clock, and nothing else.
+    pub fn skip(&mut self, duration: Duration) {
+        self.now.time = self.now.time + duration;
+    }
+
+    /// A stalled shard gets no turn from [`Self::settle`].
+    pub fn stall(&mut self, shard: ShardId, is_stalled: bool) {
+        self.nodes[shard.index()].is_stalled = is_stalled;
+    }
+
+    pub fn is_stalled(&self, shard: ShardId) -> bool {
+        self.nodes[shard.index()].is_stalled
+    }
+
+    /// A held link keeps its batches.
+    pub fn hold_link(&mut self, from: ShardId, to: ShardId, is_held: bool) {
+        self.nodes[to.index()].links[from.index()].is_held = is_held;
+    }
+
+    /// Ends every stall and every hold.
+    pub fn release_all(&mut self) {
+        self.disk.is_held = false;
+        for node in &mut self.nodes {
+            node.is_stalled = false;
+            node.links.iter_mut().for_each(|link| link.is_held = false);
+        }
+    }
+
+    pub fn open(&mut self) -> SocketId {
+        let id = SocketId(self.sockets.len());
+        self.sockets.push(Socket::default());
+        self.active.push(id);
+        id
+    }
+
+    /// Sends any bytes as the client.
+    pub fn write(&mut self, id: SocketId, bytes: &[u8]) {
+        let socket = &mut self.sockets[id.0];
+        if socket.has_hung_up || matches!(socket.phase, Phase::Closed) {
+            return;
+        }
+        socket.inbound.extend_from_slice(bytes);
+        if matches!(socket.phase, Phase::Greeting)
+            && let Some(hello) = socket.greet(id, &self.setup.settings)
+        {
+            socket.phase = Phase::Arriving(self.setup.topology.home_of(&hello.client_id), hello);
+        }
+    }
+
+    /// The packets that have reached the client. They must be valid, and within its limits.
+    pub fn take(&mut self, id: SocketId) -> Vec<Seen> {
+        let seen = self[id].decode();
+        for packet in &seen {
+            self.trace(format_args!("{}#{} reads {packet:?}", self[id].client_id, id.0));
+        }
+        seen
+    }
+
+    pub fn call(&mut self, shard: ShardId, call: Call) -> CallId {
+        self.call_count += 1;
+        let id = CallId(self.call_count);
+        self.trace(format_args!("{id:?} at shard {shard}: {call:?}"));
+        self.open_calls.insert(id, shard);
+        self.nodes[shard.index()].calls.push_back((id, Some(call)));
+        id
+    }
+
+    pub fn hang_up_call(&mut self, id: CallId) {
+        if let Some(shard) = self.open_calls.get(&id) {
+            self.trace(format_args!("{id:?} hangs up"));
+            self.nodes[shard.index()].calls.push_back((id, None));
+        }
+    }
+
+    /// Whether its caller still waits.
+    pub fn is_open(&self, id: CallId) -> bool {
+        self.open_calls.contains_key(&id)
+    }
+
+    pub fn outcome(&self, id: CallId) -> Option<&Outcome> {
+        self.outcomes.get(&id)
+    }
+
+    /// Summed over shards and restarts.
+    pub fn counters(&self) -> Counters {
+        let mut sum = self.earlier_counters.clone();
+        self.nodes.iter().for_each(|node| sum += &node.shard.counters());
+        sum
+    }
+
+    /// Summed over shards.
+    pub fn gauges(&self) -> Gauges {
+        let mut sum = Gauges::default();
+        self.nodes.iter().for_each(|node| sum += &node.shard.gauges());
+        sum
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.nodes.iter().all(|node| node.shard.is_settled())
+    }
+
+    /// Of all that the shards have sent and answered, and when.
+    pub fn history_hash(&self) -> u64 {
+        self.hasher.finish()
+    }
+
+    pub fn trace(&self, step: fmt::Arguments<'_>) {
+        if self.is_tracing {
+            println!("{:>6} {:>7} ms  {step}", self.now.tick, self.now.time.0 - START.0);
+        }
+    }
+}
+
+impl Index<ShardId> for Cluster {
+    type Output = Shard;
+
+    fn index(&self, id: ShardId) -> &Shard {
+        &self.nodes[id.index()].shard
+    }
+}
+
+impl Index<SocketId> for Cluster {
+    type Output = Socket;
+
+    fn index(&self, id: SocketId) -> &Socket {
+        &self.sockets[id.0]
+    }
+}
+
+impl IndexMut<SocketId> for Cluster {
+    fn index_mut(&mut self, id: SocketId) -> &mut Socket {
+        &mut self.sockets[id.0]
+    }
+}

@@ -1,0 +1,121 @@
+//! What a client does, in the words of a test.
+
+use ringmq_codec::{
+    Ack, AckKind, Packet, PacketId, Properties, QoS, ReasonCode, Subscribe, SubscriptionOptions,
+};
+use ringmq_model::ShardId;
+
+use super::{Cluster, Login, Post, Seen, SocketId};
+
+impl Cluster {
+    /// A client id that starts with `name` and has its home on `shard`.
+    pub fn id_on(&self, shard: u8, name: &str) -> String {
+        assert!(usize::from(shard) < self.nodes.len(), "there is no shard {shard}");
+        let mut ids = (0..).map(|number| format!("{name}{number}"));
+        ids.find(|id| self.home_of(id) == ShardId(shard)).expect("the ids never end")
+    }
+
+    pub fn send(&mut self, id: SocketId, packet: &Packet<'_>) {
+        if self.is_tracing {
+            let sender = format!("{}#{}", self[id].client_id, id.0);
+            match packet {
+                Packet::Publish(_) => {
+                    self.trace(format_args!("{sender} sends {:?}", Seen::from(packet.clone())));
+                }
+                _ => self.trace(format_args!("{sender} sends {packet:?}")),
+            }
+        }
+        self.write(id, &packet.to_vec(self[id].version()));
+    }
+
+    /// Sends CONNECT on a new socket.
+    pub fn connect(&mut self, login: &Login) -> SocketId {
+        let id = self.open();
+        self.send(id, &login.to_packet());
+        id
+    }
+
+    /// Sends a PUBLISH, with the socket's next packet id if it needs one and has none.
+    pub fn publish(&mut self, id: SocketId, mut post: Post) {
+        if post.qos.is_acknowledged() && post.id.is_none() {
+            post.id = Some(self.fresh_packet_id(id));
+        }
+        self.send(id, &post.to_packet());
+    }
+
+    pub fn send_subscribe(&mut self, id: SocketId, filter: &str, options: SubscriptionOptions) {
+        let (packet_id, properties) = (self.fresh_packet_id(id), Properties::default());
+        let subscribe = Subscribe { id: packet_id, properties, filters: vec![(filter, options)] };
+        self.send(id, &Packet::Subscribe(subscribe));
+    }
+
+    pub fn acknowledge(&mut self, id: SocketId, kind: AckKind, packet_id: PacketId) {
+        self.send(id, &Packet::Ack(Ack::new(kind, packet_id, ReasonCode::SUCCESS)));
+    }
+
+    /// Connects and settles. Leaves what follows the CONNACK to be read.
+    pub fn join(&mut self, login: &Login) -> SocketId {
+        let id = self.connect(login);
+        let answer = self.take_first(id);
+        let is_accepted = matches!(answer, Seen::ConnAck { code: ReasonCode::SUCCESS, .. });
+        assert!(is_accepted, "CONNECT was answered with {answer:?}");
+        id
+    }
+
+    /// Subscribes and settles. Leaves what follows the SUBACK to be read.
+    pub fn subscribe(&mut self, id: SocketId, filter: &str, qos: QoS) {
+        self.send_subscribe(id, filter, qos.into());
+        let answer = self.take_first(id);
+        let is_granted = matches!(&answer, Seen::SubAck(_, codes) if !codes[0].is_error());
+        assert!(is_granted, "SUBSCRIBE was answered with {answer:?}");
+    }
+
+    /// Settles, and reads what has come.
+    pub fn read(&mut self, id: SocketId) -> Vec<Seen> {
+        self.settle();
+        self.take(id)
+    }
+
+    /// Reads and acknowledges until nothing more comes, and returns the messages.
+    pub fn drain(&mut self, id: SocketId) -> Vec<Post> {
+        let mut posts = Vec::new();
+        while let seen = self.read(id)
+            && !seen.is_empty()
+        {
+            for packet in seen {
+                if let Some((kind, packet_id)) = packet.answer() {
+                    self.acknowledge(id, kind, packet_id);
+                }
+                if let Seen::Publish(post) = packet {
+                    posts.push(post);
+                }
+            }
+        }
+        posts
+    }
+
+    fn take_first(&mut self, id: SocketId) -> Seen {
+        let mut seen = self.read(id).into_iter();
+        let first = seen.next().expect("the broker answers");
+        self[id].put_back = seen.collect();
+        first
+    }
+
+    fn fresh_packet_id(&mut self, id: SocketId) -> PacketId {
+        let last = &mut self[id].last_id;
+        *last.insert(last.map_or(PacketId::FIRST, PacketId::next))
+    }
+}
+
+impl Seen {
+    /// The acknowledgement that a client owes for it.
+    pub fn answer(&self) -> Option<(AckKind, PacketId)> {
+        match *self {
+            Self::Publish(Post { qos: QoS::AtLeastOnce, id, .. }) => Some((AckKind::PubAck, id?)),
+            Self::Publish(Post { qos: QoS::ExactlyOnce, id, .. }) => Some((AckKind::PubRec, id?)),
+            Self::Ack(AckKind::PubRec, id, code) if !code.is_error() => Some((AckKind::PubRel, id)),
+            Self::Ack(AckKind::PubRel, id, _) => Some((AckKind::PubComp, id)),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,268 @@
+//! A shard's turn, and the contract that its effects must keep.
+
+use std::hash::Hash;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use ringmq_access::Identity;
+use ringmq_broker::{Effect, Shard};
+use ringmq_codec::WireBuffer;
+use ringmq_model::{ConnectionId, Endpoint, ShardId};
+
+use super::socket::Phase;
+use super::{Cluster, SocketId};
+
+/// More than any backlog of timers or retained pages needs.
+const IDLE_TURNS_MAX: usize = 1000;
+const SETTLE_ROUNDS_MAX: usize = 1_000_000;
+
+/// Something that waits for a shard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Input {
+    /// Up to this many bytes, with the CONNECT before them or the end after them.
+    Read(SocketId, usize),
+    Sent(SocketId),
+    /// The next batch from this shard.
+    Batch(ShardId),
+    /// The store's next event.
+    Store,
+    /// The next call or hang-up.
+    Call,
+}
+
+impl Cluster {
+    /// All that `shard` could be given now. Any part of it, in any order, makes a turn.
+    pub fn inputs(&self, shard: ShardId) -> Vec<Input> {
+        let (node, mut inputs) = (&self.nodes[shard.index()], Vec::new());
+        for &id in self.active.iter().filter(|&&id| self[id].shard() == Some(shard)) {
+            if self[id].sending.is_some() && self[id].outbound.is_empty() {
+                inputs.push(Input::Sent(id));
+            }
+            if self[id].is_readable() {
+                inputs.push(Input::Read(id, usize::MAX));
+            }
+        }
+        for (from, link) in self.shard_ids().zip(&node.links).filter(|(_, link)| !link.is_held) {
+            inputs.extend(link.batches.iter().map(|_| Input::Batch(from)));
+        }
+        inputs.extend(self.disk.events[shard.index()].iter().map(|_| Input::Store));
+        inputs.extend(node.calls.iter().map(|_| Input::Call));
+        inputs
+    }
+
+    pub fn is_due(&self, shard: ShardId) -> bool {
+        self[shard].deadline().is_some_and(|deadline| deadline <= self.now())
+    }
+
+    /// One turn with some of [`Self::inputs`].
+    pub fn turn(&mut self, shard: ShardId, inputs: &[Input]) {
+        self.trace(format_args!("shard {shard} turns with {inputs:?}"));
+        let now = self.now();
+        self.nodes[shard.index()].shard.handle_time(now);
+        inputs.iter().for_each(|&input| self.feed(shard, input));
+        let is_idle = !self.finish_turn(shard) && inputs.is_empty() && self.is_due(shard);
+        let idle_turns = &mut self.nodes[shard.index()].idle_turns;
+        *idle_turns = if is_idle { *idle_turns + 1 } else { 0 };
+        assert!(*idle_turns < IDLE_TURNS_MAX, "shard {shard} spins");
+    }
+
+    /// One turn in which `act` has the shard, as the management API does.
+    pub fn visit<T>(&mut self, shard: ShardId, act: impl FnOnce(&mut Shard) -> T) -> T {
+        let (now, own) = (self.now(), &mut self.nodes[shard.index()].shard);
+        own.handle_time(now);
+        let result = act(own);
+        self.finish_turn(shard);
+        result
+    }
+
+    /// Moves all that is not held, until nothing is left to move. The clock stands still.
+    pub fn settle(&mut self) {
+        let has_settled = (0..SETTLE_ROUNDS_MAX).any(|_| !self.step());
+        assert!(has_settled, "the shards never come to rest");
+    }
+
+    /// Moves the network and the disk once, and turns each shard that has work. Returns whether
+    /// anything happened.
+    pub fn step(&mut self) -> bool {
+        let mut has_moved = self.disk.sync(usize::MAX) | self.disk.read(usize::MAX);
+        self.active.retain(|id| {
+            let socket = &mut self.sockets[id.0];
+            has_moved |= socket.transmit(usize::MAX);
+            !(matches!(socket.phase, Phase::Closed) && socket.outbound.is_empty())
+        });
+        for shard in self.shard_ids() {
+            let inputs = self.inputs(shard);
+            if !self.is_stalled(shard) && (!inputs.is_empty() || self.is_due(shard)) {
+                self.turn(shard, &inputs);
+                has_moved = true;
+            }
+        }
+        has_moved
+    }
+
+    /// Lets time pass, and settles at each deadline on the way.
+    pub fn advance(&mut self, duration: Duration) {
+        let end = self.now() + duration;
+        self.settle();
+        while self.now() < end {
+            let running = self.nodes.iter().filter(|node| !node.is_stalled);
+            self.now.time = running.filter_map(|node| node.shard.deadline()).fold(end, Ord::min);
+            self.settle();
+        }
+    }
+
+    /// Stops as the runtime does. Nothing is lost by a [`Self::restart`] afterwards.
+    pub fn stop(&mut self) {
+        self.release_all();
+        self.shard_ids().for_each(|shard| self.visit(shard, Shard::handle_stop));
+        while !self.is_settled() {
+            assert!(self.step(), "the stop never ends");
+        }
+        self.disk.sync(usize::MAX);
+    }
+
+    fn feed(&mut self, shard: ShardId, input: Input) {
+        const LISTED: &str = "the input waits";
+        let node = &mut self.nodes[shard.index()];
+        match input {
+            Input::Read(id, len) => self.feed_socket(shard, id, len),
+            Input::Sent(id) => {
+                let socket = &mut self.sockets[id.0];
+                if let Phase::Open(_, connection) = socket.phase {
+                    node.shard.handle_sent(connection, socket.sending.take().expect(LISTED));
+                }
+            }
+            Input::Batch(from) => {
+                let batch = node.links[from.index()].batches.pop_front().expect(LISTED);
+                node.shard.handle_batch(from, batch);
+            }
+            Input::Store => {
+                node.shard.handle_store(self.disk.events[shard.index()].pop_front().expect(LISTED));
+            }
+            Input::Call => match node.calls.pop_front().expect(LISTED) {
+                (id, Some(call)) => node.shard.handle_call(id, call),
+                (id, None) => {
+                    self.open_calls.remove(&id);
+                    node.shard.handle_hangup(id);
+                }
+            },
+        }
+    }
+
+    fn feed_socket(&mut self, shard: ShardId, id: SocketId, len: usize) {
+        let moment = self.moment();
+        let (node, socket) = (&mut self.nodes[shard.index()], &mut self.sockets[id.0]);
+        let connection = match std::mem::take(&mut socket.phase) {
+            Phase::Open(_, connection) => connection,
+            Phase::Arriving(_, hello) => {
+                let connection = ConnectionId(node.connections.insert(id) as u32);
+                let address = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+                let endpoint = Endpoint { address, listener_port: id.0 as u16 };
+                node.shard.handle_connect(connection, *hello, Identity::anonymous(), endpoint);
+                socket.opened = Some(moment);
+                connection
+            }
+            Phase::Greeting | Phase::Closed => panic!("{id:?} is not the shard's to read"),
+        };
+        (socket.phase, socket.has_late_read) = (Phase::Open(shard, connection), false);
+        if !socket.inbound.is_empty() {
+            let bytes = socket.inbound.drain(..len.min(socket.inbound.len()));
+            node.shard.handle_bytes(connection, bytes.as_slice());
+        }
+        if socket.inbound.is_empty() && socket.has_hung_up {
+            socket.is_end_told = true;
+            node.shard.handle_closed(connection);
+        }
+    }
+
+    /// Returns whether the turn had any effect.
+    fn finish_turn(&mut self, shard: ShardId) -> bool {
+        self.nodes[shard.index()].shard.finish_turn();
+        let (mut has_effect, mut has_sent_batch) = (false, false);
+        while let Some(effect) = self.nodes[shard.index()].shard.poll_effect() {
+            let is_late = has_sent_batch && matches!(effect, Effect::Commit(_));
+            assert!(!is_late, "a commit follows a batch of its own turn");
+            has_sent_batch |= matches!(effect, Effect::Batch(..));
+            has_effect = true;
+            self.carry_out(shard, effect);
+        }
+        let connections = &self.nodes[shard.index()].connections;
+        if let Some(newest) =
+            connections.iter().map(|(_, &id)| id).max_by_key(|&id| self[id].opened)
+        {
+            let client_id = &self[newest].client_id;
+            let count = connections.iter().filter(|(_, id)| self[**id].client_id == *client_id);
+            assert_eq!(count.count(), 1, "{client_id} has several live connections");
+        }
+        has_effect
+    }
+
+    fn carry_out(&mut self, shard: ShardId, effect: Effect) {
+        (shard, self.now(), std::mem::discriminant(&effect)).hash(&mut self.hasher);
+        match effect {
+            Effect::Commit(commit) => {
+                self.trace(format_args!("  {commit:?}"));
+                self.disk.submit(shard, commit);
+            }
+            Effect::Batch(to, batch) => {
+                assert_ne!(to, shard, "a shard sends itself a batch");
+                self.trace(format_args!("  to shard {to}: {batch:?}"));
+                self.nodes[to.index()].links[shard.index()].batches.push_back(batch);
+            }
+            Effect::Send(connection, buffer) => {
+                assert!(!buffer.is_empty(), "an empty send");
+                let id = self.queue_bytes(shard, connection, &buffer);
+                assert!(self[id].sending.replace(buffer).is_none(), "{id:?} has two sends");
+            }
+            Effect::Close(connection, buffer) => {
+                let id = self.queue_bytes(shard, connection, &buffer);
+                self.nodes[shard.index()].connections.remove(connection.0 as usize);
+                self.close(shard, id);
+            }
+            Effect::PauseReading(connection) | Effect::ResumeReading(connection) => {
+                let pauses = matches!(effect, Effect::PauseReading(_));
+                let id = self.socket_of(shard, connection);
+                assert_ne!(self[id].is_paused, pauses, "{id:?} is told the same twice");
+                (self[id].is_paused, self[id].has_late_read) = (pauses, pauses);
+            }
+            Effect::Answer(id, outcome) => {
+                self.trace(format_args!("  {id:?} ends in {outcome:?}"));
+                (id, std::mem::discriminant(&outcome)).hash(&mut self.hasher);
+                let asked = self.open_calls.remove(&id);
+                assert!(asked.is_none_or(|asked| asked == shard), "another shard answers {id:?}");
+                assert!(self.outcomes.insert(id, outcome).is_none(), "{id:?} has two outcomes");
+            }
+        }
+    }
+
+    fn socket_of(&self, shard: ShardId, connection: ConnectionId) -> SocketId {
+        let connections = &self.nodes[shard.index()].connections;
+        *connections.get(connection.0 as usize).expect("no effect follows Close")
+    }
+
+    fn queue_bytes(
+        &mut self,
+        shard: ShardId,
+        connection: ConnectionId,
+        buffer: &WireBuffer,
+    ) -> SocketId {
+        let id = self.socket_of(shard, connection);
+        self.trace(format_args!("  {} bytes to {}#{}", buffer.len(), self[id].client_id, id.0));
+        buffer.pieces().for_each(|piece| (id, piece).hash(&mut self.hasher));
+        self[id].queue(buffer);
+        id
+    }
+
+    fn close(&mut self, shard: ShardId, id: SocketId) {
+        let client_id = &self[id].client_id;
+        let departure = (self[shard].client(client_id))
+            .or_else(|| self[shard].former_client(client_id))
+            .filter(|info| info.endpoint.is_some_and(|at| at.listener_port == id.0 as u16))
+            .and_then(|info| Some(info.departure?.reason));
+        self.trace(format_args!("  closes {client_id}#{}: {departure:?}", id.0));
+        let closed = Some(self.moment());
+        let socket = &mut self[id];
+        (socket.phase, socket.sending) = (Phase::Closed, None);
+        (socket.closed, socket.departure) = (closed, departure);
+    }
+}

@@ -1,0 +1,103 @@
+//! Retained messages: the broker keeps the latest, and every subscriber ends on it.
+
+use std::collections::BTreeSet;
+
+use ringmq_codec::RetainHandling;
+use ringmq_model::ShardId;
+
+use super::{History, Kind, Life, Message, Route};
+use crate::{Cluster, Moment};
+
+impl History {
+    pub(super) fn judge_retained(&mut self, now: Moment, cluster: &Cluster) {
+        let retained = self.messages.iter().filter(|message| message.retain);
+        let topics: BTreeSet<_> = retained.map(|message| message.topic.clone()).collect();
+        for topic in &topics {
+            let kept = cluster[ShardId::KEEPER].retained().get(topic.as_bytes()).map(|kept| {
+                let payload = String::from_utf8_lossy(kept.message.view().payload);
+                payload.trim_end().parse::<usize>().expect("a payload that was sent")
+            });
+            self.check_kept(topic, kept, now);
+            let checked = self
+                .lives
+                .iter()
+                .filter(|life| self.check_last_value(life, topic, kept, now, cluster));
+            let count = checked.count() as u64;
+            self.coverage.add("retained: last values", count);
+        }
+    }
+
+    fn retained_on(&self, topic: &str) -> impl Iterator<Item = &Message> {
+        (self.messages.iter()).filter(move |message| {
+            message.retain && message.topic == topic && message.sent.is_some()
+        })
+    }
+
+    /// Whether an acknowledged message is known to have come after this copy.
+    fn is_replaced(&self, copy: usize) -> bool {
+        let old = self.message_of(copy);
+        self.retained_on(&old.topic).filter(|new| new.acknowledged.is_some()).any(|new| {
+            let is_next_in_line = new.source == old.source
+                && self.copies[new.copies[0]].place > self.copies[copy].place;
+            is_next_in_line || old.acknowledged.or(old.judged).is_some_and(|at| Some(at) < new.sent)
+        })
+    }
+
+    fn check_kept(&self, topic: &str, kept: Option<usize>, now: Moment) {
+        if let Some(copy) = kept {
+            let message = self.message_of(copy);
+            let is_refused = message.is_refused && message.copies.len() == 1;
+            assert!(!self.is_replaced(copy) && !is_refused, "{message:?} should not be retained");
+        } else if let Some(lost) = self.retained_on(topic).find(|it| it.acknowledged.is_some()) {
+            let may_be_gone = self.retained_on(topic).any(|message| {
+                (message.kind == Kind::Clearing || message.may_have_expired(now))
+                    && message.copies.iter().any(|&copy| !self.is_replaced(copy))
+            });
+            assert!(may_be_gone, "nothing is retained after {lost:?}");
+        }
+    }
+
+    /// Returns whether the session was owed the value.
+    fn check_last_value(
+        &self,
+        life: &Life,
+        topic: &str,
+        kept: Option<usize>,
+        now: Moment,
+        cluster: &Cluster,
+    ) -> bool {
+        let value = kept.map(|copy| self.message_of(copy));
+        let is_owed = life.grants.iter().any(|grant| {
+            let is_queued =
+                value.is_some_and(|value| value.qos.min(grant.options.qos).is_acknowledged());
+            grant.filter.group.is_none()
+                && grant.filter.label_min.is_none()
+                && grant.filter.covers(topic)
+                && grant.options.retain_handling == RetainHandling::Always
+                && !grant.options.no_local
+                && grant.is_sure(now, now)
+                && !self.has_restarted_since(grant.sent)
+                && (is_queued || !self.may_have_missed_qos_0(life, grant.sent, cluster))
+        });
+        if life.is_over || !is_owed || value.is_some_and(|value| life.may_refuse(value)) {
+            return false;
+        }
+        let last = life.receipts.iter().map(|&index| &self.receipts[index]).rfind(|receipt| {
+            receipt.topic == topic
+                && !matches!(receipt.route, Route::Shared(_))
+                && receipt.copy.is_none_or(|copy| self.message_of(copy).retain)
+        });
+        // Nobody is told of an expiry, nor of a clearing from before the subscription.
+        let was_told_earlier = last.is_some_and(|last| {
+            life.grants.iter().any(|grant| grant.filter.covers(topic) && grant.sent > last.at)
+        });
+        let may_have_expired = self.retained_on(topic).any(|it| it.may_have_expired(now));
+        assert!(
+            last.and_then(|last| last.copy) == kept
+                || (kept.is_none() && (was_told_earlier || may_have_expired)),
+            "{} ends on {last:?}, but copy {kept:?} is retained",
+            life.client_id
+        );
+        true
+    }
+}

@@ -1,0 +1,224 @@
+//! What a seed picks. Each feature and each fault is off in many worlds, so that those which are on
+//! meet often, and none hides another.
+
+use std::num::{NonZeroU16, NonZeroU32};
+use std::time::Duration;
+
+use fastrand::Rng;
+use ringmq_broker::{Setup, Topology, Tuning};
+use ringmq_codec::{QoS, Version};
+use ringmq_model::{ByteSize, MqttSettings, Period, SharedStrategy, Switch};
+
+use crate::default_setup;
+use crate::history::Filter;
+
+pub const TOPICS: [&str; 4] = ["t/a", "t/b", "t/a/x", "u/c"];
+pub const REQUEST_TOPICS: [&str; 6] = ["r/0", "r/1", "r/2", "r/3", "r/4", "r/5"];
+pub const FILTERS: [&str; 7] = ["t/a", "t/b", "t/+", "t/#", "t/a/#", "+/c", "#"];
+pub const EVENTS: Filter = Filter::plain("$SYS/brokers/+/clients/#");
+/// The last needs MQTT 5.
+pub const GROUPS: [Filter; 3] = [
+    Filter { group: Some("g"), base: "t/#", label_min: None },
+    Filter { group: Some("h"), base: "t/a", label_min: None },
+    Filter { group: Some("g"), base: "t/#", label_min: Some(1) },
+];
+
+/// The seed's random numbers.
+pub struct Dice(Rng);
+
+impl Dice {
+    pub fn new(seed: u64) -> Self {
+        Self(Rng::with_seed(seed))
+    }
+
+    pub fn percent(&mut self, chance: u32) -> bool {
+        self.0.u32(..100) < chance
+    }
+
+    pub fn below(&mut self, end: usize) -> usize {
+        self.0.u64(..end as u64) as usize
+    }
+
+    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.below(choices.len())]
+    }
+
+    pub fn weighted<T: Copy>(&mut self, choices: &[(T, usize)]) -> T {
+        let mut ticket = self.below(choices.iter().map(|(_, weight)| weight).sum());
+        let is_hit = |(_, weight): &&(T, usize)| {
+            let is_hit = ticket < *weight;
+            ticket = ticket.wrapping_sub(*weight);
+            is_hit
+        };
+        choices.iter().find(is_hit).expect("the ticket is below the sum").0
+    }
+
+    pub fn shuffle<T>(&mut self, items: &mut [T]) {
+        self.0.shuffle(items);
+    }
+
+    pub fn topology(&mut self) -> Topology {
+        Topology::new(self.pick(&[1, 2, 2, 3, 3, 3, 4, 4, 5, 6, 7, 8]), self.0.u64(..))
+    }
+}
+
+/// What clients do. The numbers are chances in percent.
+#[derive(Debug)]
+pub struct Habits {
+    pub topic_count: usize,
+    pub qos: [(QoS, usize); 3],
+    pub persistent: u32,
+    pub short_expiry: u32,
+    pub retained: u32,
+    pub large: u32,
+    pub expiring: u32,
+    pub wills: u32,
+    pub shared: u32,
+    pub expressions: u32,
+    pub options: u32,
+    pub events: u32,
+    pub has_requests: bool,
+}
+
+/// One client's make.
+#[derive(Debug)]
+pub struct Profile {
+    pub version: Version,
+    pub uses_identifiers: bool,
+    /// Without identifiers a client could not tell its group's messages from its own.
+    pub only_group: Option<Filter>,
+    pub uses_aliases: bool,
+    pub is_slow_to_acknowledge: bool,
+    pub keep_alive_seconds: u16,
+    pub receive_maximum: Option<u16>,
+    pub packet_size_max: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Action {
+    Turn,
+    Transmit,
+    Sync,
+    Settle,
+    Wait,
+    Connect,
+    Publish,
+    Subscribe,
+    Unsubscribe,
+    Respond,
+    Leave,
+    TakeOver,
+    StopReading,
+    Kick,
+    PublishByApi,
+    Request,
+    HangUp,
+    Delay,
+    Release,
+    FillStore,
+    Stop,
+    CutPower,
+}
+
+pub fn pick_setup(dice: &mut Dice) -> Setup {
+    let (tuning, settings) = (Tuning::default(), MqttSettings::default());
+    let window =
+        |dice: &mut Dice| NonZeroU16::new(dice.pick(&[1, 3, 16, 1024, 1024])).expect("not 0");
+    Setup {
+        topology: dice.topology(),
+        tuning: Tuning {
+            link_credit_bytes: dice.pick(&[1, 500, 4000, tuning.link_credit_bytes]),
+            unsynced_bytes_max: dice.pick(&[1, 2000, tuning.unsynced_bytes_max]),
+            write_window_bytes: dice.pick(&[1, 100, tuning.write_window_bytes]),
+            held_bytes_max: dice.pick(&[0, 100, tuning.held_bytes_max]),
+            page_bytes: dice.pick(&[1, 400, tuning.page_bytes]),
+            shared_payload_bytes_min: dice.pick(&[1, 100, tuning.shared_payload_bytes_min]),
+        },
+        settings: MqttSettings {
+            subscription_message_filter: Switch::Enable,
+            max_packet_size: ByteSize(dice.pick(&[600, 1 << 20])),
+            max_inflight: window(dice),
+            receive_maximum: window(dice),
+            max_client_queue_size: ByteSize(dice.pick(&[1500, 6000, 16 << 20, 16 << 20])),
+            max_total_queue_size: ByteSize(dice.pick(&[8000, 1 << 30, 1 << 30])),
+            slow_reader_grace: Period(Duration::from_millis(dice.pick(&[0, 20, 500]))),
+            max_publish_rate: NonZeroU32::new(dice.pick(&[10, 0, 0, 0, 0, 0])),
+            shared_subscription_strategy: dice
+                .pick(&[SharedStrategy::RoundRobin, SharedStrategy::HashClientid]),
+            ..settings
+        },
+        ..default_setup(1)
+    }
+}
+
+impl Habits {
+    pub fn pick(dice: &mut Dice) -> Self {
+        let [zero, one, two] = dice.pick(&[[1, 1, 1], [1, 1, 1], [4, 1, 0], [0, 1, 0], [0, 1, 3]]);
+        Self {
+            topic_count: dice.pick(&[1, 2, TOPICS.len()]),
+            qos: [(QoS::AtMostOnce, zero), (QoS::AtLeastOnce, one), (QoS::ExactlyOnce, two)],
+            persistent: dice.pick(&[0, 50, 90, 100]),
+            short_expiry: dice.pick(&[0, 0, 40]),
+            retained: dice.pick(&[0, 0, 15, 50]),
+            large: dice.pick(&[0, 10, 50]),
+            expiring: dice.pick(&[0, 0, 20]),
+            wills: dice.pick(&[0, 70]),
+            shared: dice.pick(&[0, 0, 30, 80]),
+            expressions: dice.pick(&[0, 40]),
+            options: dice.pick(&[0, 30]),
+            events: dice.pick(&[0, 0, 20]),
+            has_requests: dice.percent(35),
+        }
+    }
+}
+
+impl Profile {
+    pub fn pick(dice: &mut Dice, habits: &Habits) -> Self {
+        let version = dice.pick(&[Version::V31, Version::V311, Version::V5, Version::V5]);
+        let mut in_v5 = |chance| version.is_v5() && dice.percent(chance);
+        let (uses_identifiers, uses_aliases) = (in_v5(60), in_v5(25));
+        let (has_window, has_size_limit) = (in_v5(40), in_v5(10));
+        let groups = &GROUPS[..GROUPS.len() - usize::from(!version.is_v5())];
+        Self {
+            version,
+            uses_identifiers,
+            only_group: (!uses_identifiers && dice.percent(habits.shared))
+                .then(|| dice.pick(groups)),
+            uses_aliases,
+            is_slow_to_acknowledge: dice.percent(40),
+            keep_alive_seconds: dice.pick(&[0, 0, 2, 60]),
+            receive_maximum: has_window.then(|| dice.pick(&[1, 2, 8])),
+            packet_size_max: has_size_limit.then_some(150),
+        }
+    }
+}
+
+/// How often each action comes in one storm.
+pub fn pick_weights(dice: &mut Dice, habits: &Habits) -> Vec<(Action, usize)> {
+    let has_churn = usize::from(dice.percent(80));
+    let requests = usize::from(habits.has_requests);
+    vec![
+        (Action::Turn, dice.pick(&[200, 500, 1000])),
+        (Action::Transmit, dice.pick(&[100, 400])),
+        (Action::Sync, dice.pick(&[15, 60, 200])),
+        (Action::Settle, dice.pick(&[0, 2, 10])),
+        (Action::Wait, dice.pick(&[5, 30])),
+        (Action::Connect, 60),
+        (Action::Publish, dice.pick(&[30, 100])),
+        (Action::Subscribe, has_churn * dice.pick(&[5, 30])),
+        (Action::Unsubscribe, has_churn * dice.pick(&[0, 3, 15])),
+        (Action::Respond, dice.pick(&[20, 100])),
+        (Action::Leave, has_churn * dice.pick(&[0, 4, 20])),
+        (Action::TakeOver, has_churn * dice.pick(&[0, 2, 10])),
+        (Action::StopReading, dice.pick(&[0, 0, 6])),
+        (Action::Kick, has_churn * dice.pick(&[0, 0, 0, 2])),
+        (Action::PublishByApi, dice.pick(&[0, 0, 15])),
+        (Action::Request, requests * dice.pick(&[20, 60])),
+        (Action::HangUp, requests * dice.pick(&[0, 8])),
+        (Action::Delay, dice.pick(&[0, 5, 20])),
+        (Action::Release, dice.pick(&[3, 10])),
+        (Action::FillStore, dice.pick(&[0, 0, 0, 0, 4])),
+        (Action::Stop, has_churn * dice.pick(&[0, 0, 0, 1])),
+        (Action::CutPower, has_churn * dice.pick(&[0, 0, 1, 4])),
+    ]
+}
