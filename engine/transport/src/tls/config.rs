@@ -102,7 +102,10 @@ impl TlsServer {
     reason = "ring has no post-quantum key exchange, but builds with only a C compiler"
 )]
 fn provider() -> Arc<CryptoProvider> {
-    Arc::new(ring::default_provider())
+    // A rustls server that has P-384 picks it whenever a client lists it, as nearly all do. That
+    // costs a second ClientHello and several times the arithmetic.
+    let kx_groups = vec![ring::kx_group::X25519, ring::kx_group::SECP256R1];
+    Arc::new(CryptoProvider { kx_groups, ..ring::default_provider() })
 }
 
 fn with_versions<Side: ConfigSide>(

@@ -5,6 +5,13 @@ use ringmq_codec::WireBuffer;
 use ringmq_transport::{
     ClientLayers, Flow, ServerLayers, TlsClient, TlsServer, TlsSettings, TransportError,
 };
+use rustls::{
+    ClientConfig, ConfigBuilder, RootCertStore, SupportedProtocolVersion,
+    client::WantsClientCert,
+    crypto::{CryptoProvider, ring::kx_group},
+    pki_types::pem::PemObject,
+    version::{TLS12, TLS13},
+};
 
 use crate::{
     certificates::Authority,
@@ -19,6 +26,17 @@ fn ends(client: &TlsClient, server: &TlsServer, websocket: bool) -> (End, End) {
     let url = websocket.then(|| "wss://localhost/mqtt".to_owned());
     let server = ServerLayers { proxy_protocol: false, tls: Some(server.clone()), websocket };
     (End::client(&ClientLayers { tls: Some(client.clone()), websocket: url }), End::server(&server))
+}
+
+fn builder(
+    authority: &Authority,
+    provider: CryptoProvider,
+    version: &'static SupportedProtocolVersion,
+) -> ConfigBuilder<ClientConfig, WantsClientCert> {
+    let mut roots = RootCertStore::empty();
+    roots.add(PemObject::from_pem_file(authority.path("ca.pem")).unwrap()).unwrap();
+    let builder = ClientConfig::builder_with_provider(provider.into());
+    builder.with_protocol_versions(&[version]).unwrap().with_root_certificates(roots)
 }
 
 /// The server's end after a handshake.
@@ -70,13 +88,7 @@ fn both_versions_resume_and_remember_the_certificate() {
     let authority = Authority::new();
     let server = load(&authority.mutual_server());
     let modern = authority.client_named("device-1", &authority);
-    let mut roots = rustls::RootCertStore::empty();
-    let ca = rustls::pki_types::pem::PemObject::from_pem_file(authority.path("ca.pem"));
-    roots.add(ca.unwrap()).unwrap();
-    let old = rustls::ClientConfig::builder_with_provider(modern.config.crypto_provider().clone())
-        .with_protocol_versions(&[&rustls::version::TLS12])
-        .unwrap()
-        .with_root_certificates(roots)
+    let old = builder(&authority, CryptoProvider::clone(modern.config.crypto_provider()), &TLS12)
         .with_client_cert_resolver(modern.config.client_auth_cert_resolver.clone());
     for client in [TlsClient { config: Arc::new(old), ..modern.clone() }, modern] {
         for is_resumed in [false, true, true] {
@@ -85,6 +97,20 @@ fn both_versions_resume_and_remember_the_certificate() {
             assert_eq!(end.transport.peer_common_name().unwrap(), "device-1");
         }
     }
+}
+
+#[test]
+fn a_client_that_also_lists_p384_is_not_asked_for_a_second_hello() {
+    let authority = Authority::new();
+    let usual = authority.client();
+    let mut provider = CryptoProvider::clone(usual.config.crypto_provider());
+    provider.kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    let config = builder(&authority, provider, &TLS13).with_no_client_auth();
+    let client = TlsClient { config: Arc::new(config), ..usual };
+    let (mut client, mut server) = ends(&client, &load(&authority.server()), false);
+    server.receive(&client.wire, 4096).unwrap();
+    client.receive(&server.wire, 4096).unwrap();
+    assert!(client.transport.is_established());
 }
 
 #[test]
