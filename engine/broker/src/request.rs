@@ -8,7 +8,8 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use ahash::{AHashMap, RandomState};
-use ringmq_codec::{PropertyId, QoS};
+use hashbrown::hash_table::{HashTable, OccupiedEntry};
+use ringmq_codec::{PropertyId, QoS, Value};
 use ringmq_model::{
     CallId, Message, MessageRef, Mqtt3Responder, Outcome, Progress, ShardId, ShardSet, SyncRequest,
     Timestamp,
@@ -79,17 +80,21 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    pub fn response_topic(&self) -> &[u8] {
-        self.request.message.view().properties.bytes(PropertyId::ResponseTopic).unwrap_or_default()
+    /// The Response Topic and the Correlation Data.
+    fn reply_address(&self) -> (&[u8], &[u8]) {
+        let (mut topic, mut correlation) = Default::default();
+        for property in self.request.message.view().properties.iter() {
+            match property {
+                (PropertyId::ResponseTopic, Value::Bytes(bytes)) => topic = bytes,
+                (PropertyId::CorrelationData, Value::Bytes(bytes)) => correlation = bytes,
+                _ => {}
+            }
+        }
+        (topic, correlation)
     }
 
-    fn correlation(&self) -> &[u8] {
-        self.request
-            .message
-            .view()
-            .properties
-            .bytes(PropertyId::CorrelationData)
-            .unwrap_or_default()
+    pub fn response_topic(&self) -> &[u8] {
+        self.reply_address().0
     }
 
     /// Whether a client other than the device may reply. That client may be on any shard.
@@ -98,60 +103,67 @@ impl Exchange {
             && (self.is_v5 || self.request.mqtt3_responder == Mqtt3Responder::Any)
     }
 
-    /// What a reply on the response topic can be recognised by.
-    fn clues(&self) -> impl Iterator<Item = Clue<'_>> {
+    /// All that its reply can be recognised by.
+    fn clues(&self) -> impl Iterator<Item = (&[u8], Clue<'_>)> {
+        let (topic, correlation) = self.reply_address();
         let is_open = self.is_open_to_all();
-        let own = if self.is_v5 {
-            Clue::Both(self.device, self.correlation())
-        } else {
-            Clue::Device(self.device)
-        };
-        let correlation = is_open.then(|| Clue::Correlation(self.correlation()));
-        [Some(own), correlation, (is_open && !self.is_v5).then_some(Clue::Order)]
-            .into_iter()
-            .flatten()
+        let clues = [
+            (self.is_v5 || is_open).then_some(Clue::Correlation(correlation)),
+            (!self.is_v5).then_some(Clue::Device(self.device)),
+            (!self.is_v5 && is_open).then_some(Clue::Order),
+        ];
+        clues.into_iter().flatten().map(move |clue| (topic, clue))
     }
 }
 
-#[derive(Hash, PartialEq, Eq)]
+/// What tells a reply from other messages on its topic.
+#[derive(Clone, Copy, Hash, PartialEq, Eq)]
 enum Clue<'a> {
-    Both(ClientHash, &'a [u8]),
-    Device(ClientHash),
     Correlation(&'a [u8]),
+    /// It is this MQTT 3 device's next message.
+    Device(ClientHash),
+    /// It is anyone's next message.
     Order,
 }
 
-/// Calls by a key's hash, in the order in which they were added.
-#[derive(Default)]
-pub struct CallIndex {
-    calls: AHashMap<u64, SmallVec<[CallId; 2]>>,
+/// Items by a key's hash, in the order in which they were added.
+pub struct Index<T> {
+    lists: HashTable<(u64, SmallVec<[T; 1]>)>,
     hasher: RandomState,
 }
 
-impl CallIndex {
+impl<T> Default for Index<T> {
+    fn default() -> Self {
+        Self { lists: HashTable::new(), hasher: RandomState::new() }
+    }
+}
+
+impl<T: PartialEq> Index<T> {
     pub fn is_empty(&self) -> bool {
-        self.calls.is_empty()
+        self.lists.is_empty()
     }
 
-    pub fn get(&self, key: impl Hash) -> &[CallId] {
-        self.calls.get(&self.hasher.hash_one(key)).map_or(&[], |calls| calls)
+    pub fn get(&self, key: impl Hash) -> &[T] {
+        let hash = self.hasher.hash_one(key);
+        self.lists.find(hash, |list| list.0 == hash).map_or(&[], |list| &list.1)
     }
 
-    pub fn add(&mut self, key: impl Hash, call: CallId) {
-        self.calls.entry(self.hasher.hash_one(key)).or_default().push(call);
+    fn entry(&mut self, key: impl Hash) -> OccupiedEntry<'_, (u64, SmallVec<[T; 1]>)> {
+        let hash = self.hasher.hash_one(key);
+        let entry = self.lists.entry(hash, |list| list.0 == hash, |list| list.0);
+        entry.or_insert_with(|| (hash, SmallVec::new()))
     }
 
-    pub fn remove(&mut self, key: impl Hash, call: CallId) {
-        let std::collections::hash_map::Entry::Occupied(mut calls) =
-            self.calls.entry(self.hasher.hash_one(key))
-        else {
-            return;
-        };
-        if let Some(index) = calls.get().iter().position(|other| *other == call) {
-            calls.get_mut().remove(index);
-        }
-        if calls.get().is_empty() {
-            calls.remove();
+    pub fn add(&mut self, key: impl Hash, item: T) {
+        self.entry(key).get_mut().1.push(item);
+    }
+
+    pub fn remove(&mut self, key: impl Hash, item: T) {
+        let mut entry = self.entry(key);
+        let items = &mut entry.get_mut().1;
+        items.iter().position(|other| *other == item).map(|index| items.remove(index));
+        if items.is_empty() {
+            entry.remove();
         }
     }
 }
@@ -179,12 +191,12 @@ pub struct Requests {
     pub dispatches: AHashMap<CallId, Dispatch>,
     pub exchanges: AHashMap<CallId, Exchange>,
     pub awaits: AHashMap<CallId, (ShardId, Arc<SyncRequest>)>,
-    pub awaited: CallIndex,
+    pub awaited: Index<CallId>,
     pub watches: AHashMap<Box<[u8]>, Watch>,
-    /// Exchanges that were sent, by response topic and [`Clue`].
-    answerable: CallIndex,
+    /// Exchanges that were sent, with their device, by response topic and [`Clue`].
+    answerable: Index<(CallId, ClientHash)>,
     /// Placeholders, by response topic and device.
-    placeholders: CallIndex,
+    placeholders: Index<CallId>,
     pub pending_count: usize,
 }
 
@@ -206,8 +218,7 @@ impl Requests {
     pub fn mark_sent(&mut self, call: CallId) {
         let Some(exchange) = self.exchanges.get_mut(&call) else { return };
         exchange.progress = Progress::Sent;
-        let topic = exchange.response_topic();
-        exchange.clues().for_each(|clue| self.answerable.add((topic, clue), call));
+        exchange.clues().for_each(|clue| self.answerable.add(clue, (call, exchange.device)));
         self.pending_count += 1;
     }
 
@@ -221,10 +232,9 @@ impl Requests {
     pub fn remove_exchange(&mut self, call: CallId) -> Option<Exchange> {
         let exchange = self.exchanges.remove(&call)?;
         if exchange.progress != Progress::NotSent {
-            let topic = exchange.response_topic();
-            exchange.clues().for_each(|clue| self.answerable.remove((topic, clue), call));
+            exchange.clues().for_each(|clue| self.answerable.remove(clue, (call, exchange.device)));
             if exchange.is_placeholder {
-                self.placeholders.remove((topic, exchange.device), call);
+                self.placeholders.remove((exchange.response_topic(), exchange.device), call);
             } else {
                 self.pending_count -= 1;
             }
@@ -241,28 +251,32 @@ impl Requests {
         let topic = exchange.response_topic();
         !self.placeholders.get((topic, exchange.device)).is_empty()
             || self
-                .oldest(topic, Clue::Device(exchange.device))
+                .oldest((topic, Clue::Device(exchange.device)), Some(exchange.device))
                 .is_some_and(|oldest| self.exchanges[&oldest].connection != exchange.connection)
     }
 
     /// The request of `device` itself that its message answers.
     pub fn find_own(&self, message: &MessageRef<'_>, device: ClientHash) -> Option<CallId> {
         let correlation = message.properties.bytes(PropertyId::CorrelationData);
-        let clue = correlation.map_or(Clue::Device(device), |bytes| Clue::Both(device, bytes));
-        self.oldest(message.topic, clue)
+        let clue = correlation.map_or(Clue::Device(device), Clue::Correlation);
+        self.oldest((message.topic, clue), Some(device))
     }
 
     /// The request that a message answers whoever sent it.
     pub fn find_open(&self, message: &MessageRef<'_>) -> Option<CallId> {
         let correlation = message.properties.bytes(PropertyId::CorrelationData);
-        self.oldest(message.topic, correlation.map_or(Clue::Order, Clue::Correlation))
+        self.oldest((message.topic, correlation.map_or(Clue::Order, Clue::Correlation)), None)
     }
 
-    fn oldest(&self, topic: &[u8], clue: Clue<'_>) -> Option<CallId> {
-        // The index goes by hash alone, and a wrong answer must not hang on a collision.
-        self.answerable.get((topic, &clue)).iter().copied().find(|call| {
+    /// Among those sent to `device`, or with `None` among those that are open to all.
+    fn oldest(&self, clue: (&[u8], Clue<'_>), device: Option<ClientHash>) -> Option<CallId> {
+        let sent = self.answerable.get(clue).iter();
+        let own = sent.filter(|(_, receiver)| device.is_none_or(|device| device == *receiver));
+        own.map(|(call, _)| *call).find(|call| {
             let exchange = &self.exchanges[call];
-            exchange.response_topic() == topic && exchange.clues().any(|other| other == clue)
+            // The index goes by hash alone, and a wrong answer must not hang on a collision.
+            (device.is_some() || exchange.is_open_to_all())
+                && exchange.clues().any(|other| other == clue)
         })
     }
 }

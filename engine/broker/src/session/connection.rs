@@ -163,7 +163,7 @@ impl Connection {
 
     /// Returns `false`, having written nothing, if the packet is too large for the client
     /// [MQTT-3.1.2-25].
-    #[inline]
+    #[inline(always)]
     pub fn write_publish(
         &mut self,
         parcel: &mut Parcel<'_>,
@@ -187,7 +187,7 @@ impl Connection {
     }
 
     /// Copies the encoding that receivers share, and patches it.
-    #[inline]
+    #[inline(always)]
     fn copy_publish(
         &mut self,
         parcel: &mut Parcel<'_>,
@@ -209,6 +209,7 @@ impl Connection {
         Some(wire.bytes.len())
     }
 
+    #[inline(never)]
     fn encode_publish(
         &mut self,
         parcel: &mut Parcel<'_>,

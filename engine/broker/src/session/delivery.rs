@@ -43,7 +43,7 @@ impl Session {
         self.permissions.is_unrestricted() || self.permissions.may_receive(topic)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn deliver(&mut self, parcel: &mut Parcel<'_>, offer: Offer<'_>, commons: &mut Commons) {
         if !self.may_receive(parcel.message.topic) {
             return self.count_drop(Counter::DroppedNotAuthorized, commons);
@@ -62,6 +62,7 @@ impl Session {
         }
     }
 
+    #[inline(never)]
     fn keep_volatile(
         &mut self,
         parcel: &mut Parcel<'_>,
@@ -84,6 +85,7 @@ impl Session {
         self.keep(parcel, offer, position, FenceId::default(), commons);
     }
 
+    #[inline(never)]
     fn deliver_stored(&mut self, parcel: &mut Parcel<'_>, offer: Offer<'_>, commons: &mut Commons) {
         let Some(queue) = self.queue else { return };
         if commons.limits.stored_len.is_some_and(|max| self.outbox.waiting_count() >= max) {
@@ -172,7 +174,7 @@ impl Session {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn can_send(&self, qos: QoS, position: u64, commons: &Commons) -> bool {
         self.has_room_for(qos, commons)
             && (!qos.is_acknowledged()
@@ -180,7 +182,7 @@ impl Session {
                     && self.outbox.unacknowledged_bytes <= commons.limits.client_bytes / 4))
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(
         &mut self,
         parcel: &mut Parcel<'_>,

@@ -5,9 +5,10 @@ mod aliases;
 mod connection;
 mod delivery;
 mod outbox;
+mod subscriptions;
 mod table;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 pub use acknowledgement::RequestAck;
@@ -18,6 +19,7 @@ use ringmq_access::Permissions;
 use ringmq_codec::{PacketId, Version};
 use ringmq_model::storage::{Change, Owner, SessionRecord, SubscriptionRecord, WillRecord};
 use ringmq_model::{Author, ClientInfo, Departure, Endpoint, QueueId, Timestamp, Traffic};
+use subscriptions::Subscriptions;
 pub use table::{SessionId, Sessions};
 
 use crate::commons::Commons;
@@ -36,7 +38,7 @@ pub struct Session {
     pub connection: Option<Connection>,
     pub permissions: Permissions,
     pub outbox: Outbox,
-    pub subscriptions: BTreeMap<Arc<str>, SubscriptionRecord>,
+    pub subscriptions: Subscriptions,
     pub memberships: Vec<(GroupId, Subscriber)>,
     /// Retained messages that new subscriptions are still owed.
     pub scans: VecDeque<Scan>,
@@ -64,7 +66,7 @@ pub struct Arrival {
 
 pub struct Scan {
     pub serial: u64,
-    pub subscription: Arc<str>,
+    pub subscription: SubscriptionRecord,
     pub after: Option<Box<[u8]>>,
     pub is_asked: bool,
 }
@@ -84,7 +86,7 @@ impl Session {
             connection: None,
             permissions: Permissions::default(),
             outbox: Outbox::new(created_at),
-            subscriptions: BTreeMap::new(),
+            subscriptions: Subscriptions::default(),
             memberships: Vec::new(),
             scans: VecDeque::new(),
             incoming: BTreeSet::new(),

@@ -161,8 +161,8 @@ impl Shard {
     /// The session must be offline.
     pub(super) fn end_session(&mut self, id: SessionId) {
         self.remember_former_client(id);
-        while let Some((_, record)) = self.sessions[id].subscriptions.pop_first() {
-            self.withdraw_subscription(id, &record);
+        for record in std::mem::take(&mut self.sessions[id].subscriptions).iter() {
+            self.withdraw_subscription(id, record);
         }
         self.publish_will(id); // [MQTT-3.1.2-8]
         let mut session = self.sessions.remove(id);

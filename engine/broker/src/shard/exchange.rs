@@ -354,7 +354,7 @@ impl Shard {
         if awaited.is_empty() {
             return;
         }
-        let all = session.subscriptions.keys().map(|key| &**key);
+        let all = session.subscriptions.iter().map(|record| &*record.filter);
         let topics = all
             .take_while(|_| filter.is_none())
             .chain(filter)

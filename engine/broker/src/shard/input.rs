@@ -88,7 +88,7 @@ impl Shard {
     }
 
     /// Breaks to have the packet offered again when the hold is over.
-    #[inline]
+    #[inline(always)]
     fn handle_frame(
         &mut self,
         id: SessionId,

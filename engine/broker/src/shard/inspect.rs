@@ -12,7 +12,7 @@ const FORMER_CLIENTS_MAX: usize = 4096;
 const FORMER_NAME_BYTES_MAX: usize = 512;
 
 fn subscriptions(session: &Session) -> impl Iterator<Item = SubscriptionInfo> {
-    session.subscriptions.values().map(|record| SubscriptionInfo {
+    session.subscriptions.iter().map(|record| SubscriptionInfo {
         client_id: Arc::clone(&session.client_id),
         is_stored: session.queue.is_some(),
         record: record.clone(),

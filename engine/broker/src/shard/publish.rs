@@ -37,7 +37,7 @@ fn ack_kind(qos: QoS) -> AckKind {
 }
 
 impl Shard {
-    #[inline]
+    #[inline(never)]
     pub(super) fn handle_publish(
         &mut self,
         id: SessionId,

@@ -80,11 +80,10 @@ impl Shard {
 
     fn session_from(&self, queue: &RecoveredQueue, record: &SessionRecord) -> Session {
         let client = self.setup.topology.hash(&record.client_id);
-        let subscriptions =
-            queue.subscriptions.iter().map(|record| (Arc::clone(&record.filter), record.clone()));
+
         let mut session = Session {
             owner: record.user.clone(),
-            subscriptions: subscriptions.collect(),
+            subscriptions: queue.subscriptions.iter().cloned().collect(),
             incoming: queue.incoming.iter().copied().collect(),
             will: record.will.clone().map(Box::new),
             expiry_seconds: record.expiry_seconds,

@@ -9,7 +9,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
 use ringmq_matching::TopicMap;
-use ringmq_model::storage::Change;
+use ringmq_model::storage::{Change, SubscriptionRecord};
 use ringmq_model::{Author, Counter, MessageRef, Retained, ShardId, Timestamp};
 
 use super::Shard;
@@ -106,13 +106,14 @@ impl Shard {
         RetainedPage { messages, next }
     }
 
-    pub(super) fn start_scan(&mut self, id: SessionId, subscription: Arc<str>, is_new: bool) {
+    pub(super) fn start_scan(&mut self, id: SessionId, subscription: SubscriptionRecord) {
         let serial = self.fresh_serial();
-        let scans = &mut self.sessions[id].scans;
-        if !is_new {
-            scans.retain(|scan| scan.subscription != subscription);
-        }
-        scans.push_back(Scan { serial, subscription, after: None, is_asked: false });
+        self.sessions[id].scans.push_back(Scan {
+            serial,
+            subscription,
+            after: None,
+            is_asked: false,
+        });
     }
 
     pub(super) fn ask_for_retained(&mut self, id: SessionId) {
@@ -120,7 +121,7 @@ impl Shard {
         let mut pages = Vec::new();
         for scan in session.scans.iter_mut().take(SCANS_AT_ONCE).filter(|scan| !scan.is_asked) {
             scan.is_asked = true;
-            let (head, _) = session.subscriptions[&scan.subscription].split();
+            let (head, _) = scan.subscription.split();
             pages.push((
                 ScanKey { session: id, serial: scan.serial },
                 Box::<[u8]>::from(head.as_bytes()),
@@ -147,7 +148,7 @@ impl Shard {
         // The page is asked for again when the client is back.
         let Some(connection) = &session.connection else { return };
         self.yielded.push(connection.key);
-        let record = session.subscriptions[&scan.subscription].clone();
+        let record = scan.subscription.clone();
         match &page.next {
             Some(next) => scan.after = Some(next.clone()),
             None => drop(session.scans.remove(index)),

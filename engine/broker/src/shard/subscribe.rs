@@ -1,6 +1,5 @@
 //! SUBSCRIBE and UNSUBSCRIBE (3.8, 3.10).
 
-use std::ops::Bound;
 use std::sync::Arc;
 
 use ringmq_codec::{
@@ -80,7 +79,7 @@ impl Shard {
                 "the client may not subscribe to this topic filter".into(),
             ));
         }
-        let is_new = !session.subscriptions.contains_key(&key);
+        let is_new = session.subscriptions.get(&key).is_none();
         if is_new && session.subscriptions.len() >= self.setup.settings.max_subscriptions {
             return Err((
                 ReasonCode::QUOTA_EXCEEDED,
@@ -94,7 +93,7 @@ impl Shard {
         let has_expression = selector.expression.is_some();
         let record =
             SubscriptionRecord { filter: Arc::clone(&key), has_expression, options, identifier };
-        let old = session.subscriptions.insert(Arc::clone(&key), record.clone());
+        let old = session.subscriptions.insert(record.clone());
         if old.as_ref() != Some(&record) {
             session.record(&mut self.commons, |queue| Change::PutSubscription {
                 queue,
@@ -115,8 +114,19 @@ impl Shard {
             RetainHandling::IfNew => is_new,
             RetainHandling::Never => false,
         };
+        let scans = &mut self.sessions[id].scans;
+        if !is_new
+            && let Some(index) = scans.iter().position(|scan| scan.subscription.filter == key)
+        {
+            // A set that is still owed starts again, or goes on under the new options.
+            if wants_retained {
+                scans.remove(index);
+            } else {
+                scans[index].subscription = record.clone();
+            }
+        }
         if wants_retained && !selector.is_shared() {
-            self.start_scan(id, key, is_new);
+            self.start_scan(id, record);
         }
         self.offer_to_awaiting(id, Some(selector.base));
         Ok(())
@@ -198,7 +208,7 @@ impl Shard {
         };
         let codes = unsubscribe.filters.iter().map(unsubscribe_from).collect();
         let session = &mut self.sessions[id];
-        session.scans.retain(|scan| session.subscriptions.contains_key(&scan.subscription));
+        session.scans.retain(|scan| session.subscriptions.get(&scan.subscription.filter).is_some());
         self.confirm(id, unsubscribe.id, codes, None, PacketType::UnsubAck);
         // Other shards need not have heard: a message that they still send finds no subscriber.
         if self.sessions[id].queue.is_some() {
@@ -219,10 +229,9 @@ impl Shard {
         }
         let prefix = format!("{text}?");
         subscriptions
-            .range::<str, _>((Bound::Included(&*prefix), Bound::Unbounded))
-            .take_while(|(key, _)| key.starts_with(&prefix))
-            .filter(|(_, record)| record.split().0 == text)
-            .map(|(key, _)| Arc::clone(key))
+            .starting_with(&prefix)
+            .filter(|record| record.split().0 == text)
+            .map(|record| Arc::clone(&record.filter))
             .collect()
     }
 
