@@ -55,7 +55,7 @@ function row(client) {
   return html("tr", {},
     html("td", {}, linkTo(client.clientid, client.clientid)),
     html("td", {}, badge(...STATES[client.connected ? "connected" : "offline"])),
-    html("td", {}, addressOf(client) ?? ""),
+    html("td", { class: "address" }, addressOf(client) ?? ""),
     html("td", { class: "number" }, format.count(client.mqueue_len)),
     html("td", { class: "number" }, format.count(client.mqueue_dropped)),
   );
@@ -79,7 +79,8 @@ async function showDetail(id) {
 
 function describe(client) {
   const end = client.last_disconnect;
-  const traffic = (messages, bytes) => `${format.count(messages)} messages, ${format.bytes(bytes)}`;
+  const traffic = (messages, bytes) =>
+    `${format.count(messages)} ${messages === 1 ? "message" : "messages"}, ${format.bytes(bytes)}`;
   const expiry = { 0: "Ends with its connection", [NEVER_EXPIRES]: "Never expires" }[client.expiry_interval];
   return facts([
     ["User", client.username && identifier(client.username)],
@@ -88,8 +89,8 @@ function describe(client) {
     ["Session", expiry ?? `Kept for ${format.duration(client.expiry_interval)} offline`],
     ["Connected at", format.time(client.connected_at)],
     ["Last disconnect", end && `${format.time(end.at)}: ${end.detail} (${end.reason})`],
-    ["Queued", traffic(client.mqueue_len, client.mqueue_bytes)],
-    ["Unacknowledged", `${format.count(client.inflight_cnt)} of ${format.count(client.inflight_max)}`],
+    ["Queued", `${traffic(client.mqueue_len, client.mqueue_bytes)} in memory`],
+    ["Unacknowledged", format.count(client.inflight_cnt)],
     ["Dropped", format.count(client.mqueue_dropped)],
     ["From the client", traffic(client.recv_msg, client.recv_oct)],
     ["To the client", traffic(client.send_msg, client.send_oct)],
@@ -103,7 +104,7 @@ function subscriptionTable(subscriptions) {
   ));
   const shown = rows.length < subscriptions.length ? `first ${rows.length} of ` : "";
   const title = html("th", {}, `Subscriptions (${shown}${format.count(subscriptions.length)})`);
-  return html("table", {}, html("tr", {}, title, html("th", { class: "number narrow" }, "QoS")), ...rows);
+  return html("table", {}, html("tr", {}, title, html("th", { class: "number" }, "QoS")), ...rows);
 }
 
 function actions({ state, client: { clientid: id }, subscriptions }) {
