@@ -1,7 +1,8 @@
 //! The HTTP side of the broker: sync request, the management API, metrics and the dashboard.
 //!
 //! Each connection is a task on the shard that accepted it. `routes` is the table of what is served
-//! and to whom; `http::dispatch` takes a request through it.
+//! and to whom; `http::dispatch` takes a request through it, and `http::shortcut` serves the
+//! plainest sync requests without hyper.
 
 mod auth;
 mod dashboard;

@@ -15,7 +15,6 @@ use std::time::Duration;
 pub use access::{Access, Role, Scope};
 use arc_swap::ArcSwap;
 use hyper::StatusCode;
-use hyper::header::{AUTHORIZATION, HeaderMap};
 pub use keys::{ADMIN_PASSWORD_FILE, API_KEY_FILE, ApiKeys};
 use lockout::Lockout;
 use ringmq_model::Timestamp;
@@ -48,18 +47,18 @@ impl Authenticator {
         self.keys.store(keys.into());
     }
 
-    /// Gives the token that the caller used, if it used one.
+    /// Judges an `Authorization` header. Gives the token that the caller used, if it used one.
     pub fn authorize(
         &self,
         access: Access,
-        headers: &HeaderMap,
+        header: Option<&[u8]>,
         now: Timestamp,
     ) -> Result<Option<TokenId>, ApiError> {
         if access == Access::Open {
             return Ok(None);
         }
-        let header = headers.get(AUTHORIZATION).map_or(&[][..], |value| value.as_bytes());
-        let (scheme, credentials) = split_once(header, b' ').unwrap_or_default();
+        let parts = header.and_then(|header| split_once(header, b' '));
+        let (scheme, credentials) = parts.unwrap_or_default();
         let credentials = credentials.trim_ascii_start();
         if scheme.eq_ignore_ascii_case(b"bearer") {
             // The one login user is an administrator with every scope.

@@ -1,20 +1,19 @@
 //! One accepted socket: finds its protocol and hands it to hyper.
 
-use std::future::poll_fn;
-use std::io::{self, IoSlice};
+use std::io;
 use std::net::IpAddr;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::rc::Rc;
-use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, Bytes};
 use futures_lite::future;
-use hyper::rt::{Executor, Read, ReadBuf, ReadBufCursor, Write};
+use hyper::rt::Executor;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use ringmq_runtime::{Local, Stream};
 
 use super::dispatch::dispatch;
+use super::shortcut;
+use super::socket::Socket;
 use super::watch::Watch;
 use crate::gateway::Worker;
 
@@ -35,7 +34,9 @@ pub async fn serve(worker: Rc<Worker>, stream: Stream) {
     let watch = Watch::new(worker.local.now());
     let connection = Rc::new(Connection { worker, peer: stream.peer().ip(), watch });
     let speaking = pin!(async {
-        if let Err(error) = speak(&connection, stream).await {
+        if let Err(error) = speak(&connection, stream).await
+            && error.kind() != io::ErrorKind::UnexpectedEof
+        {
             tracing::debug!(peer = %connection.peer, ?error, "an HTTP connection failed");
         }
     });
@@ -43,13 +44,22 @@ pub async fn serve(worker: Rc<Worker>, stream: Stream) {
     future::or(speaking, expired).await;
 }
 
-async fn speak(connection: &Rc<Connection>, mut stream: Stream) -> io::Result<()> {
-    let start = read_start(&mut stream).await?;
-    let is_http2 = start == HTTP2_START;
-    let socket = Socket { stream, unread: start, watched: (!is_http2).then(|| connection.clone()) };
+async fn speak(connection: &Rc<Connection>, stream: Stream) -> io::Result<()> {
+    let mut socket = Socket::new(stream, connection.clone());
+    shortcut::serve(connection, &mut socket).await?;
+    // Boxed, so that connections on the shortcut do not carry its size.
+    Box::pin(hand_to_hyper(connection, socket)).await
+}
+
+async fn hand_to_hyper(connection: &Rc<Connection>, mut socket: Socket) -> io::Result<()> {
+    connection.watch.note_bytes(connection.worker.local.now());
+    while socket.unread.len() < HTTP2_START.len() && HTTP2_START.starts_with(&socket.unread) {
+        socket.read_ahead().await?;
+    }
     let settings = &connection.worker.gateway.options.http;
     let service = service_fn(|request| dispatch(connection.clone(), request));
-    let result = if is_http2 {
+    let result = if socket.unread.starts_with(HTTP2_START) {
+        socket.watched = None;
         let streams_max = settings.max_concurrent_streams.get();
         let serving = http2::Builder::new(Spawner(connection.worker.local.clone()))
             .max_concurrent_streams(streams_max)
@@ -70,105 +80,11 @@ async fn speak(connection: &Rc<Connection>, mut stream: Stream) -> io::Result<()
     result.map_err(io::Error::other)
 }
 
-/// Reads until the bytes tell the protocols apart.
-async fn read_start(stream: &mut Stream) -> io::Result<Bytes> {
-    let mut bytes = [0; HTTP2_START.len()];
-    let mut start = ReadBuf::new(&mut bytes);
-    loop {
-        let len = start.filled().len();
-        poll_fn(|context| Pin::new(&mut *stream).poll_read(context, start.unfilled())).await?;
-        let read = start.filled();
-        if read.len() == len || read == HTTP2_START || !HTTP2_START.starts_with(read) {
-            return Ok(Bytes::copy_from_slice(read));
-        }
-    }
-}
-
 #[derive(Clone)]
 struct Spawner(Local);
 
 impl<F: Future<Output = ()> + 'static> Executor<F> for Spawner {
     fn execute(&self, task: F) {
         self.0.spawn(task);
-    }
-}
-
-/// A stream that can be looked into ahead of hyper.
-struct Socket {
-    stream: Stream,
-    /// Taken from the stream, and not yet given to hyper.
-    unread: Bytes,
-    /// For HTTP/1, whose watch hears of arriving bytes.
-    watched: Option<Rc<Connection>>,
-}
-
-impl Socket {
-    /// hyper stops reading while it holds bytes of a further request, and would then miss a hang-up.
-    fn look_for_hang_up(&mut self, context: &mut Context<'_>) -> io::Result<()> {
-        let is_busy = self.watched.as_ref().is_some_and(|connection| connection.watch.is_busy());
-        let mut byte = [0];
-        let mut next = ReadBuf::new(&mut byte);
-        if is_busy
-            && self.unread.is_empty()
-            && Pin::new(&mut self.stream).poll_read(context, next.unfilled())?.is_ready()
-        {
-            if next.filled().is_empty() {
-                return Err(io::ErrorKind::ConnectionAborted.into());
-            }
-            self.unread = Bytes::copy_from_slice(next.filled());
-        }
-        Ok(())
-    }
-}
-
-impl Read for Socket {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        mut buffer: ReadBufCursor<'_>,
-    ) -> Poll<io::Result<()>> {
-        if self.unread.is_empty() {
-            ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
-        } else {
-            let len = self.unread.len().min(buffer.remaining());
-            buffer.put_slice(&self.unread[..len]);
-            self.unread.advance(len);
-        }
-        if let Some(connection) = &self.watched {
-            connection.watch.note_bytes(connection.worker.local.now());
-        }
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl Write for Socket {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(context, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(context, slices)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.stream.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        // hyper flushes at the end of every poll.
-        self.look_for_hang_up(context)?;
-        Pin::new(&mut self.stream).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
     }
 }

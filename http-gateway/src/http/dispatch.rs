@@ -7,14 +7,15 @@ use std::rc::Rc;
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::body::Incoming;
-use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue, ORIGIN};
+use hyper::header::{ALLOW, AUTHORIZATION, CONTENT_TYPE, HeaderValue, ORIGIN};
 use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode};
 use percent_encoding::percent_decode_str;
 
+use super::body::read_body;
 use super::connection::Connection;
 use super::route::Handler;
-use super::{Answer, ApiError, Exchange, Reply, read_body};
+use super::{Answer, ApiError, Exchange, Reply};
 use crate::auth::Access;
 use crate::routes::ROUTES;
 use crate::sync_request;
@@ -53,7 +54,14 @@ pub fn dispatch(
     async move {
         let underway = underway;
         let answer = match work {
-            Work::SyncRequest(body) => sync_request::handle(&underway.0.worker, body).await,
+            Work::SyncRequest(body) => {
+                let worker = &underway.0.worker;
+                let size_max = worker.gateway.options.http.max_body_size.bytes();
+                let body = read_body(worker, body, size_max).await;
+                let answer = sync_request::handle(worker, body.as_deref());
+                drop(body);
+                answer.await
+            }
             Work::Other(handling) => handling.await,
             Work::Refused(reply) => Ok(reply),
         };
@@ -70,8 +78,9 @@ fn admit(connection: &Connection, head: &Parts, body: Incoming) -> Result<Work, 
     else {
         return Ok(Work::Refused(no_route(path)));
     };
+    let credentials = head.headers.get(AUTHORIZATION).map(HeaderValue::as_bytes);
     let token =
-        worker.gateway.authenticator.authorize(route.access, &head.headers, worker.local.now())?;
+        worker.gateway.authenticator.authorize(route.access, credentials, worker.local.now())?;
     refuse_forms(head)?;
     let Handler::Other(handler) = &route.handler else {
         return Ok(Work::SyncRequest(body));

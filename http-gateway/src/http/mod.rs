@@ -8,9 +8,10 @@ pub mod json;
 pub mod openapi;
 mod reply;
 mod route;
+mod shortcut;
+mod socket;
 mod watch;
 
-pub use body::read_body;
 pub use connection::serve;
 pub use exchange::Exchange;
 pub use reply::{Answer, ApiError, Headers, Reply, header};

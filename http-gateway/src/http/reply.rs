@@ -65,6 +65,20 @@ impl Reply {
         Self { body: Bytes::new(), ..self }
     }
 
+    /// The bytes that hyper would write for it, on a connection that stays open.
+    pub fn into_http1(self, date: &str) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(128 + self.body.len());
+        let mut put = |parts: &[&[u8]]| parts.iter().for_each(|part| bytes.extend_from_slice(part));
+        let reason = self.status.canonical_reason().unwrap_or_default();
+        put(&[b"HTTP/1.1 ", self.status.as_str().as_bytes(), b" ", reason.as_bytes(), b"\r\n"]);
+        for (name, value) in self.headers.iter() {
+            put(&[name.as_ref(), b": ", value.as_bytes(), b"\r\n"]);
+        }
+        put(&[b"content-length: ", itoa::Buffer::new().format(self.body.len()).as_bytes()]);
+        put(&[b"\r\ndate: ", date.as_bytes(), b"\r\n\r\n", &self.body]);
+        bytes
+    }
+
     /// `spare` is an empty map. hyper reads the next request into it, so one serves a connection.
     pub fn into_response(self, mut spare: HeaderMap) -> Response<Full<Bytes>> {
         for (name, value) in self.headers.iter() {

@@ -94,6 +94,10 @@ impl Route {
         self.gives::<crate::ApiError>(statuses)
     }
 
+    pub(super) fn is_sync_request(&self) -> bool {
+        matches!(self.handler, Handler::SyncRequest)
+    }
+
     /// The parts of the path before, in and after its braces.
     pub(super) fn template(&self) -> Option<(&'static str, &'static str, &'static str)> {
         let (before, rest) = self.path.split_once('{')?;

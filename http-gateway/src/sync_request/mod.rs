@@ -12,7 +12,6 @@ use std::sync::Arc;
 
 pub use body::{SyncRequestBody, parse_sync_request};
 use hyper::StatusCode;
-use hyper::body::Incoming;
 pub use live_settings::LiveSettings;
 pub use outcome::Answered;
 use ringmq_model::{Call, SyncRequest};
@@ -21,30 +20,35 @@ pub use statistics::{LATENCY_BOUNDS_MICROSECONDS, Statistics, Totals};
 
 use crate::ApiError;
 use crate::gateway::Worker;
-use crate::http::{Answer, read_body};
+use crate::http::Answer;
 
-/// Dropping the future hangs up and frees the slot.
-pub async fn handle(worker: &Worker, body: Incoming) -> Answer {
-    let size_max = worker.gateway.options.http.max_body_size.bytes();
-    let (request, mut slot) = admit(worker, read_body(worker, body, size_max).await)?;
-    let outcome = worker.local.call(Call::Request(request.clone())).await;
-    let answer = outcome::answer(&request, outcome);
-    slot.ending = answer.as_ref().map_or_else(Ending::of, |_| Ending::Succeeded);
-    answer
+/// The future does not keep the body. Dropping it hangs up and frees the slot.
+pub fn handle<'a>(
+    worker: &'a Worker,
+    body: Result<&[u8], &ApiError>,
+) -> impl Future<Output = Answer> + use<'a> {
+    let admitted = admit(worker, body);
+    async move {
+        let (request, mut slot) = admitted?;
+        let outcome = worker.local.call(Call::Request(request.clone())).await;
+        let answer = outcome::answer(&request, outcome);
+        slot.ending = answer.as_ref().map_or_else(Ending::of, |_| Ending::Succeeded);
+        answer
+    }
 }
 
-fn admit(
-    worker: &Worker,
-    body: Result<bytes::Bytes, ApiError>,
-) -> Result<(Arc<SyncRequest>, Slot<'_>), ApiError> {
+fn admit<'a>(
+    worker: &'a Worker,
+    body: Result<&[u8], &ApiError>,
+) -> Result<(Arc<SyncRequest>, Slot<'a>), ApiError> {
     let (gateway, shard) = (&worker.gateway, worker.local.shard());
     let settings = gateway.live_settings.current();
     let admit = || {
         let body = body.map_err(|error| match error.status {
-            StatusCode::PAYLOAD_TOO_LARGE => ApiError::bad_request(error.message),
-            _ => error,
+            StatusCode::PAYLOAD_TOO_LARGE => ApiError::bad_request(error.message.clone()),
+            _ => error.clone(),
         })?;
-        let request = parse_sync_request(&body, &settings.values, &gateway.options.mqtt)?;
+        let request = parse_sync_request(body, &settings.values, &gateway.options.mqtt)?;
         let slot = gateway.statistics.take_slot(shard, settings.values.max_inflight_requests);
         let slot = slot.ok_or_else(|| {
             let message = "Too many sync requests are waiting for responses.";
