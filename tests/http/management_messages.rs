@@ -53,6 +53,11 @@ fn a_bad_message_is_refused_with_its_cause() {
         let response = publish(&broker, message);
         assert_eq!((response.status, &response.json()["reason_code"]), (400, &json!(reason_code)));
     }
+    let list = json!(["t", "", null, null, null, null, null]);
+    assert_contains(
+        &assert_fails(publish(&broker, list), 400, "BAD_REQUEST").to_string(),
+        "object",
+    );
     for (name, value, part) in [
         ("payload", json!(null), "payload is required"),
         ("qos", json!(3), "qos must be"),

@@ -94,7 +94,7 @@ fn read_keys(path: &Path) -> Result<KeyMap, GatewayError> {
 /// A repeated key takes its last line, as in EMQX.
 fn parse_keys(text: &str) -> Result<KeyMap, (usize, &'static str)> {
     (1..)
-        .zip(text.lines().map(str::trim))
+        .zip(text.lines().flat_map(|line| line.split('\r')).map(str::trim))
         .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
         .map(|(number, line)| parse_line(line).map_err(|cause| (number, cause)))
         .collect()
@@ -171,7 +171,7 @@ mod tests {
 
     #[test]
     fn a_file_as_people_save_it_reads_like_a_clean_one() {
-        let saved = "\u{feff}a : 1 \r\n\r\n#b:2\r\n\tc:3:Viewer: publish , system,\t";
+        let saved = "\u{feff}a : 1 \r\n\r\n#b:2\r\tc:3:Viewer: publish , system,\t";
         let mut keys = load(saved).unwrap().keys;
         keys.remove(b"ringmq".as_slice());
         assert_eq!(keys, parse_keys("a:1\nc:3:viewer:publish,system\n").unwrap());

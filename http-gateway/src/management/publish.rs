@@ -2,7 +2,7 @@
 
 use hyper::StatusCode;
 use ringmq_codec::{PropertyId, PropertyList};
-use ringmq_model::{Call, Message, MessageRef, MqttSettings, Outcome, Timestamp};
+use ringmq_model::{Call, Message, MessageRef, MqttSettings, Outcome};
 use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -17,7 +17,7 @@ const SENDER: &str = "http_api";
 const BULK_COUNT_MAX: usize = 10_000;
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a message as a JSON object")]
+#[serde(deny_unknown_fields)]
 pub struct Publication<'a> {
     #[serde(borrow)]
     #[schemars(with = "String")]
@@ -112,29 +112,31 @@ impl PublicationProperties {
     }
 }
 
-impl Publication<'_> {
-    fn into_message(self, limits: &MqttSettings, now: Timestamp) -> Result<Message, Rejection> {
-        let (topic, payload) = (required(self.topic, "topic")?, required(self.payload, "payload")?);
-        let qos = message::qos(self.qos, "qos")?;
-        let payload = PayloadEncoding::read(self.payload_encoding, "payload_encoding")?
-            .decode(&payload)
-            .ok_or(refused(131, "decode_base64_payload_failed"))?;
-        message::check_topic(&topic, limits).map_err(|_| refused(144, "topic_name_invalid"))?;
-        let properties = self.properties.map_or_else(Default::default, |boxed| *boxed);
-        let list = properties.encode(limits)?;
-        let message = MessageRef {
-            topic: topic.as_bytes(),
-            properties: list.as_properties(),
-            payload: &payload,
-            qos,
-            retain: self.retain.unwrap_or(false),
-            expires_at: properties.message_expiry_interval.map(|seconds| now.plus_seconds(seconds)),
-        };
-        if !message::fits_a_packet(message, limits) {
-            return Err(refused(151, "packet_too_large"));
-        }
-        Ok(message.to_message())
+fn message_of(exchange: &Exchange, item: Loose<'_, Publication<'_>>) -> Result<Message, Rejection> {
+    let Loose::Object(item) = item else {
+        return Err(ApiError::bad_request("A message must be a JSON object.").into());
+    };
+    let (limits, now) = (&exchange.gateway().options.mqtt, exchange.now());
+    let (topic, payload) = (required(item.topic, "topic")?, required(item.payload, "payload")?);
+    let qos = message::qos(item.qos, "qos")?;
+    let payload = PayloadEncoding::read(item.payload_encoding, "payload_encoding")?
+        .decode(&payload)
+        .ok_or(refused(131, "decode_base64_payload_failed"))?;
+    message::check_topic(&topic, limits).map_err(|_| refused(144, "topic_name_invalid"))?;
+    let properties = item.properties.map_or_else(Default::default, |boxed| *boxed);
+    let list = properties.encode(limits)?;
+    let message = MessageRef {
+        topic: topic.as_bytes(),
+        properties: list.as_properties(),
+        payload: &payload,
+        qos,
+        retain: item.retain.unwrap_or(false),
+        expires_at: properties.message_expiry_interval.map(|seconds| now.plus_seconds(seconds)),
+    };
+    if !message::fits_a_packet(message, limits) {
+        return Err(refused(151, "packet_too_large"));
     }
+    Ok(message.to_message())
 }
 
 /// Submits at once, so that messages keep their order however the futures are awaited.
@@ -159,8 +161,7 @@ fn fresh_id(worker: &Worker) -> String {
 }
 
 pub async fn one(exchange: Exchange) -> Answer {
-    let limits = &exchange.gateway().options.mqtt;
-    let message = match exchange.json::<Publication<'_>>()?.into_message(limits, exchange.now()) {
+    let message = match message_of(&exchange, exchange.json()?) {
         Ok(message) => message,
         Err(rejection) => return Ok(rejection.into()),
     };
@@ -174,9 +175,8 @@ pub async fn many(exchange: Exchange) -> Answer {
     if exchange.json::<Vec<IgnoredAny>>()?.len() > BULK_COUNT_MAX {
         return Err(ApiError::bad_request("A bulk publish holds at most 10000 messages."));
     }
-    let limits = &exchange.gateway().options.mqtt;
-    let messages = exchange.json::<Vec<Publication<'_>>>()?.into_iter();
-    let messages = messages.map(|publication| publication.into_message(limits, exchange.now()));
+    let messages = exchange.json::<Vec<_>>()?.into_iter();
+    let messages = messages.map(|item| message_of(&exchange, item));
     let messages: Vec<_> = match messages.collect() {
         Ok(messages) => messages,
         Err(rejection) => return Ok(rejection.into()),
