@@ -206,8 +206,9 @@ impl Requests {
             && self.exchanges.is_empty()
             && self.awaits.is_empty()
             && self.watches.is_empty()
-            && [&self.awaited, &self.answerable, &self.placeholders].map(CallIndex::is_empty)
-                == [true; 3]
+            && self.awaited.is_empty()
+            && self.answerable.is_empty()
+            && self.placeholders.is_empty()
     }
 
     #[inline]
