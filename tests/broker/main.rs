@@ -2,12 +2,19 @@
 
 mod support;
 
+mod acl;
+mod authentication;
+mod configuration;
 mod crash;
+mod ctl;
 mod durability;
 mod events;
 mod filters;
+mod lifecycle;
 mod limits;
+mod passwd;
 mod protocol;
+mod reload;
 mod retained;
 mod sessions;
 mod shared;

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::net::SocketAddr;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Output, Stdio};
 use std::sync::Arc;
@@ -14,10 +15,6 @@ use tempfile::TempDir;
 use super::{Client, Http, Login, wait_for, wait_until};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_ringmq");
-
-pub fn ringmq() -> Command {
-    Command::new(BINARY)
-}
 
 /// A `--cores` list of `shard_count` entries that goes round the CPUs this process may use.
 pub fn cores(shard_count: usize) -> String {
@@ -42,10 +39,6 @@ impl From<Output> for Finished {
 }
 
 impl Finished {
-    pub fn of(command: &mut Command) -> Self {
-        command.output().unwrap().into()
-    }
-
     /// The standard output of a command that must have succeeded.
     #[track_caller]
     pub fn success(self) -> String {
@@ -73,6 +66,7 @@ pub struct Launcher {
 }
 
 impl Launcher {
+    /// With 0, the broker chooses.
     pub fn shards(self, shard_count: usize) -> Self {
         Self { shard_count, ..self }
     }
@@ -118,7 +112,15 @@ impl Launcher {
 
     /// Runs `ringmq` with other arguments in the broker's working directory.
     pub fn run(&self, arguments: &[&str]) -> Finished {
-        Finished::of(ringmq().current_dir(self.directory.path()).args(arguments))
+        self.run_with_input(arguments, "")
+    }
+
+    pub fn run_with_input(&self, arguments: &[&str], input: &str) -> Finished {
+        let input_file = tempfile::tempfile().unwrap();
+        input_file.write_all_at(input.as_bytes(), 0).unwrap();
+        let mut command = Command::new(BINARY);
+        command.args(arguments).current_dir(self.directory.path()).stdin(input_file);
+        command.output().unwrap().into()
     }
 
     #[track_caller]
@@ -151,7 +153,10 @@ impl Launcher {
     fn command(&self, log: File) -> Command {
         let mut words = self.wrapper.iter().map(String::as_str).chain([BINARY, "serve"]);
         let mut command = Command::new(words.next().unwrap());
-        command.args(words).args(["--http", &self.http, "--cores", &cores(self.shard_count)]);
+        command.args(words).args(["--http", &self.http]);
+        if self.shard_count > 0 {
+            command.args(["--cores", &cores(self.shard_count)]);
+        }
         command.args(self.mqtt.iter().flat_map(|address| ["--mqtt", address]));
         command.args(&self.arguments).current_dir(self.directory.path());
         command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
