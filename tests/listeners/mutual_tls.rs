@@ -72,7 +72,7 @@ fn a_reload_ends_a_revoked_certificate_and_no_other() {
 
     authority.revoke(&["stolen"]);
     broker.signal(Signal::HUP);
-    assert_eq!(thief.next(), Incoming::Closed);
+    thief.expect_disconnect(ReasonCode::NOT_AUTHORIZED);
     assert_contains(&alert(&broker, &stolen), "CertificateRevoked");
     connect(&broker, "other", &honest).unwrap().publish(Message::new("news", "still here"));
     assert_eq!(device.receive().text(), "still here");

@@ -194,6 +194,13 @@ impl Shard {
         self.setup.policy = policy;
     }
 
+    /// Ends a connection that its listener no longer admits.
+    pub fn handle_revoked(&mut self, connection: ConnectionId) {
+        if let Some(id) = self.sessions.of_connection(connection) {
+            self.disconnect(id, Ending::REVOKED);
+        }
+    }
+
     /// Set for the earliest thing that could be due. Traffic does not move it; it is checked and
     /// set again when it fires.
     pub(super) fn arm_session_timer(&mut self, id: SessionId) {

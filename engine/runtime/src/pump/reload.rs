@@ -9,7 +9,7 @@ use ringmq_transport::TransportError;
 use super::{
     Pump,
     login::Pass,
-    sockets::{Owner, Slot},
+    sockets::{Owner, Slot, connection_of},
 };
 use crate::Setback;
 
@@ -50,7 +50,10 @@ impl Pump {
         };
         if let Err(cause) = self.recheck(socket, is_anonymous) {
             self.note_refusal(Setback::Revoked, self.sockets.peer_of(socket), &cause);
-            self.end_input(socket);
+            match self.sockets.slots.of(socket).owner {
+                Owner::Shard { .. } => self.shard.handle_revoked(connection_of(socket)),
+                _ => self.end_input(socket),
+            }
         }
     }
 
