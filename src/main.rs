@@ -4,6 +4,8 @@ mod check;
 mod config;
 mod ctl;
 mod data_directory;
+#[cfg(test)]
+mod manual_tests;
 mod passwd;
 mod serve;
 

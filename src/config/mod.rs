@@ -4,6 +4,7 @@ mod assignment;
 mod document;
 mod source;
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -18,7 +19,10 @@ use ringmq_runtime::{Access, HttpListener, LimitSettings, ListenerSettings, TlsS
 use ringmq_store::StoreSettings;
 use rustix::thread::{CpuSet, sched_getaffinity};
 use serde::{Deserialize, Serialize};
-pub use source::Source;
+use serde_json::Value;
+
+use self::assignment::is_within;
+pub use self::source::Source;
 
 pub const DEFAULT_DATA_DIRECTORY: &str = "ringmq-data";
 
@@ -99,21 +103,36 @@ impl Config {
 
     /// The keys that differ in `new` and that a reload does not take up.
     pub fn keys_needing_restart(&self, new: &Self) -> Vec<String> {
-        let fixed = |config: &Self| {
-            let http = Http { tls: None, ..config.http.clone() };
-            let (listeners, auth) = Default::default();
-            serde_json::to_value(Self { listeners, auth, http, ..config.clone() })
-                .unwrap_or_default()
-        };
-        let (old, new) = (fixed(self), fixed(new));
-        let mut keys = Vec::new();
-        for (section, values) in old.as_object().into_iter().flatten() {
-            let values = values.as_object().into_iter().flatten();
-            let changed = values.filter(|(key, value)| new[section][key] != **value);
-            keys.extend(changed.map(|(key, _)| format!("{section}.{key}")));
-        }
-        keys
+        let new = new.by_key();
+        let changed = self.by_key().into_iter().filter(|(key, value)| new.get(key) != Some(value));
+        changed.map(|(key, _)| key).filter(|key| !Self::is_reloaded(key)).collect()
     }
+
+    pub fn is_reloaded(key: &str) -> bool {
+        ["auth", "http.tls", "listeners"].iter().any(|table| is_within(key, table))
+            && !(key.ends_with(".bind") || key.ends_with(".protocol"))
+    }
+
+    pub fn by_key(&self) -> BTreeMap<String, Value> {
+        leaves(serde_json::to_value(self).expect("paths come from UTF-8 text"))
+    }
+}
+
+/// The values of a tree under their dotted keys. A list of plain values is one value.
+pub fn leaves(tree: Value) -> BTreeMap<String, Value> {
+    let children: Vec<_> = match tree {
+        Value::Object(table) => table.into_iter().collect(),
+        Value::Array(list) if list.iter().any(Value::is_object) => {
+            (0..).map(|index: usize| index.to_string()).zip(list).collect()
+        }
+        leaf => return [(String::new(), leaf)].into(),
+    };
+    let below = |(name, child): (String, Value)| {
+        leaves(child).into_iter().map(move |(rest, leaf)| {
+            (if rest.is_empty() { name.clone() } else { format!("{name}.{rest}") }, leaf)
+        })
+    };
+    children.into_iter().flat_map(below).collect()
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -12,11 +12,11 @@ use super::assignment::{Assignment, is_within};
 use super::document::Document;
 
 /// Where the settings come from. A reload reads them again.
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 pub struct Source {
     /// The configuration, in TOML
     #[arg(long, value_name = "FILE")]
-    pub(super) config: Option<PathBuf>,
+    config: Option<PathBuf>,
     /// The address of the first MQTT listener [default: 127.0.0.1:1883]
     #[arg(long, value_name = "ADDR")]
     mqtt: Option<SocketAddr>,
@@ -34,7 +34,7 @@ pub struct Source {
     api_keys: Option<String>,
     /// Override a key of the configuration, as in mqtt.subscription_message_filter=enable
     #[arg(long = "set", value_name = "KEY=VALUE")]
-    pub(super) assignments: Vec<Assignment>,
+    assignments: Vec<Assignment>,
 }
 
 impl Source {
