@@ -45,14 +45,12 @@ impl<'a> Document<'a> {
     }
 }
 
-/// Every key that names a path ends in `file` or `dir`.
 fn anchor_paths(table: &mut Table, directory: &Path) {
     for (key, value) in table {
+        let names_path = key.ends_with("file") || key.ends_with("dir");
         match value {
-            Value::String(path) if key.ends_with("file") || key.ends_with("dir") => {
-                if !path.is_empty() {
-                    *path = directory.join(&path).to_string_lossy().into_owned();
-                }
+            Value::String(path) if names_path && !path.is_empty() => {
+                *path = directory.join(&path).to_string_lossy().into_owned();
             }
             Value::Table(table) => anchor_paths(table, directory),
             Value::Array(list) => {

@@ -6,7 +6,7 @@ use rustix::process::Signal;
 
 use crate::certificates::Authority;
 use crate::dial::{dial, listener};
-use crate::support::{Broker, Client, Incoming, Launcher, Message, assert_contains};
+use crate::support::{Broker, Client, Launcher, Message, assert_contains};
 
 fn launcher(tls: &TlsSettings) -> Launcher {
     Broker::launcher().config(&listener("tls", tls))
