@@ -126,6 +126,9 @@ fn wind_down(world: &mut World) {
     for (gauge, value) in world.shards.iter().flat_map(|it| Vec::from_iter(it.gauges().iter())) {
         assert!(value == 0 || gauge == Gauge::Retained, "{gauge:?} is left at {value}");
     }
+    world.wait(LONG_WAIT_MILLISECONDS);
+    world.settle();
+    assert!(world.shards.iter().all(Shard::is_vacant), "a shard still holds something");
     assert_eq!(world.store.recover().queues, [], "queues are left in the store");
     stop(world);
 }
