@@ -1,6 +1,7 @@
 import { html, svg } from "./dom.js";
 
-const SPAN_SECONDS = 60;
+const SPAN_SECONDS_MIN = 10;
+const SPAN_SECONDS_MAX = 60;
 const MARGIN = { left: 52, bottom: 18 };
 const COLOUR_COUNT = 6;
 
@@ -10,7 +11,7 @@ function ceiling(value) {
   return power * [1, 2, 4, 6, 8, 10].find((step) => step * power >= value * 0.999);
 }
 
-/** A plot of the last minute. */
+/** A plot of the last minute, or of as much of it as the page has seen. */
 export class Chart {
   #samples = [];
   #legend = html("div", { class: "legend" });
@@ -28,7 +29,7 @@ export class Chart {
 
   /** `values` holds a number, or null for a gap, under the name of each series. */
   add(seconds, values) {
-    this.#samples = this.#samples.filter(({ at }) => at < seconds && at >= seconds - SPAN_SECONDS);
+    this.#samples = this.#samples.filter(({ at }) => at < seconds && at >= seconds - SPAN_SECONDS_MAX);
     this.#samples.push({ at: seconds, values });
     this.#draw();
   }
@@ -38,7 +39,8 @@ export class Chart {
     const { width, height } = this.#plot.getBoundingClientRect();
     if (!latest || !width) return;
     const top = ceiling(Math.max(this.#topMin, ...this.#samples.flatMap(({ values }) => Object.values(values))));
-    const x = (age) => width - (age / SPAN_SECONDS) * (width - MARGIN.left);
+    const span = Math.max(SPAN_SECONDS_MIN, latest.at - this.#samples[0].at);
+    const x = (age) => width - (age / span) * (width - MARGIN.left);
     const y = (value) => (1 - value / top) * (height - MARGIN.bottom);
     const label = (x, y, anchor, text) => svg("text", { x, y, "text-anchor": anchor }, text);
     const series = Object.keys(latest.values).map((name, index) => ({ name, colour: `series-${index % COLOUR_COUNT}` }));
@@ -53,7 +55,7 @@ export class Chart {
         svg("line", { x1: MARGIN.left, x2: width, y1: y(value), y2: y(value) }),
         label(MARGIN.left - 8, y(value) + 4, "end", this.#format(value)),
       ]),
-      label(x(SPAN_SECONDS), height, "start", `${SPAN_SECONDS} s ago`),
+      label(x(span), height, "start", `${Math.round(span)} s ago`),
       label(width, height, "end", "now"),
       ...series.toReversed().map(({ name, colour }) => svg("path", { class: colour, d: trace(name).join("") })),
     );
