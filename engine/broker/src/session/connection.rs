@@ -309,12 +309,17 @@ impl Connection {
 
     /// Keeps the output back, and later packets with it, until the open fence reaches `stage`.
     pub fn gate_until(&mut self, stage: Stage, commons: &mut Commons) {
+        let stage = if self.is_gated_by_store() { Stage::Synced } else { stage };
         self.gate = Some((stage, self.wake_at(stage, commons)));
         self.hold.is_active = true;
     }
 
     pub fn is_gated(&self) -> bool {
         self.gate.is_some()
+    }
+
+    pub fn is_gated_by_store(&self) -> bool {
+        matches!(self.gate, Some((Stage::Synced, _)))
     }
 
     /// Whether a further SUBACK could share the wait of the one before it.

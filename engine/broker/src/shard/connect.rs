@@ -31,7 +31,6 @@ impl Shard {
                 .effects
                 .push_back(Effect::Close(connection, hello.refuse(violation).reply.into()));
         }
-        let changes_before = self.commons.journal.awaited_changes();
         let resumed = self.take_over(&hello);
         let id = resumed.unwrap_or_else(|| self.open_session(&hello));
         let connack = self.agree_on_terms(&mut hello);
@@ -63,7 +62,10 @@ impl Shard {
         let connack =
             ConnAck { session_present: resumed.is_some(), code: ReasonCode::SUCCESS, properties };
         connection.write(&mut self.commons, |out| connack.encode(hello.version, out));
-        if self.commons.journal.awaited_changes() != changes_before {
+        // A client that is told of a new session must never be given its old one again.
+        if session.queue.is_some()
+            || !self.commons.fences.has_passed(Stage::Synced, self.sessions_ended_by)
+        {
             connection.gate_until(Stage::Synced, &mut self.commons);
         }
         self.commons.connection_count += 1;

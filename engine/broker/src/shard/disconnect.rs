@@ -106,7 +106,7 @@ impl Shard {
         tracing::debug!(client_id = ?session.client_id, "disconnected: {}", ending.detail);
 
         let mut last = connection.take_last_output(&mut self.commons);
-        if connection.is_gated() && session.queue.is_some() {
+        if connection.is_gated_by_store() {
             // It confirms something that is not stored yet.
             last.clear();
         } else if let Some(code) = ending.code.filter(|_| connection.version.is_v5()) {
@@ -168,6 +168,7 @@ impl Shard {
         let mut session = self.sessions.remove(id);
         self.timers.reset(&mut session.timer, None, Timer::Session(id));
         let Some(queue) = session.queue else { return };
+        self.sessions_ended_by = self.commons.fences.want();
         if session.outbox.may_store_shared
             && session.outbox.has_waiting()
             && !self.groups.is_empty()

@@ -35,7 +35,7 @@ use self::disconnect::Ending;
 use self::herald::Herald;
 use self::retained::RetainedSet;
 use crate::commons::Commons;
-use crate::fence::{Stage, Waiter};
+use crate::fence::{FenceId, Stage, Waiter};
 use crate::group::Groups;
 use crate::journal::Journal;
 use crate::link::Links;
@@ -87,6 +87,8 @@ pub struct Shard {
     /// Connections with more to do, which goes on next turn so that others are served meanwhile.
     yielded: Vec<ConnectionKey>,
     former_clients: VecDeque<ClientInfo>,
+    /// Until this is synced, a crash could bring back a stored session that has ended.
+    sessions_ended_by: FenceId,
     /// Tells apart connections, scans and fetches.
     serial: u64,
     subscription_count: usize,
@@ -118,6 +120,7 @@ impl Shard {
             woken: VecDeque::new(),
             yielded: Vec::new(),
             former_clients: VecDeque::new(),
+            sessions_ended_by: FenceId::default(),
             serial: 0,
             subscription_count: 0,
             shared_subscription_count: 0,
