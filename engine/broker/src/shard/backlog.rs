@@ -20,15 +20,13 @@ pub(super) struct Backlog {
     /// `None` for the queue of an ended session.
     pub group: Option<Arc<str>>,
     pub positions: Range<u64>,
-    /// Earlier positions may have reached the ended session's client.
-    pub unsent_from: u64,
     /// A page is being read, or is on its way to the members.
     pub is_busy: bool,
 }
 
 impl Backlog {
     pub fn new(group: Option<Arc<str>>, positions: Range<u64>) -> Self {
-        Self { group, positions, unsent_from: 0, is_busy: false }
+        Self { group, positions, is_busy: false }
     }
 }
 
@@ -71,7 +69,11 @@ impl Shard {
 
     pub(super) fn adopt_orphan(&mut self, queue: QueueId, positions: Range<u64>, unsent_from: u64) {
         self.commons.journal.record(Change::PutQueue { queue, owner: Box::new(Owner::Nobody) });
-        self.backlogs.insert(queue, Backlog { unsent_from, ..Backlog::new(None, positions) });
+        // Marks what may have reached the client, as the record that said so is now gone.
+        for position in positions.start..unsent_from {
+            self.commons.journal.record(Change::Release { queue, position });
+        }
+        self.backlogs.insert(queue, Backlog::new(None, positions));
         self.drain_backlog(queue);
     }
 
@@ -125,13 +127,11 @@ impl Shard {
         if !self.can_move(backlog) {
             return self.resume_backlog(queue);
         }
-        let (group, unsent_from) =
-            (backlog.group.as_ref().and_then(|name| self.groups.find(name)), backlog.unsent_from);
+        let group = backlog.group.as_ref().and_then(|name| self.groups.find(name));
         self.backlogs.entry(queue).and_modify(|backlog| backlog.positions.start = next);
         for Entry { position, id, message, terms, is_released } in entries {
             // A QoS 2 message that may have been sent goes to no other member [MQTT-4.8.2-5].
-            let is_bound =
-                *is_released || (terms.qos == QoS::ExactlyOnce && *position < unsent_from);
+            let is_bound = *is_released && terms.qos == QoS::ExactlyOnce;
             let Some(name) = terms.group.clone().filter(|_| !is_bound) else {
                 self.commons.count(Counter::DroppedSessionEnded);
                 continue;
