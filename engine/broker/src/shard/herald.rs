@@ -38,6 +38,8 @@ struct Announcement {
 enum Sequel {
     None,
     Answer(CallId),
+    /// It comes from a client, so it may be the reply to a sync request.
+    MatchReply,
     EndRouting,
 }
 
@@ -50,14 +52,14 @@ impl Herald {
         self.queue.push_back(Duty::Follow(lane));
     }
 
-    pub fn announce(
+    pub fn announce_last_words(
         &mut self,
         message: Message,
         id: MessageId,
         client: ClientHash,
         author: Author,
     ) {
-        self.push(Announcement { message, id, client, author, sequel: Sequel::None });
+        self.push(Announcement { message, id, client, author, sequel: Sequel::MatchReply });
     }
 
     fn push(&mut self, announcement: Announcement) {
@@ -102,7 +104,8 @@ impl Shard {
     pub(super) fn publish_event(&mut self, message: &MessageRef<'_>) {
         let author = Author { client_id: Arc::clone(&self.setup.node_name), username: None };
         let id = self.commons.journal.fresh_message_id();
-        self.herald.announce(message.to_message(), id, Publisher::UNKNOWN.client, author);
+        let (message, client) = (message.to_message(), Publisher::UNKNOWN.client);
+        self.herald.push(Announcement { message, id, client, author, sequel: Sequel::None });
     }
 
     pub(super) fn line_up_behind_herald(&mut self, key: ConnectionKey) {
@@ -165,6 +168,7 @@ impl Shard {
         }
         match sequel {
             Sequel::None => {}
+            Sequel::MatchReply => self.observe_reply(&mut parcel, routed.watchers),
             Sequel::EndRouting => self.end_routing(id),
             Sequel::Answer(call) => {
                 self.observe_reply(&mut parcel, routed.watchers);

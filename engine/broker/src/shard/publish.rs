@@ -260,7 +260,7 @@ impl Shard {
         if self.find_refusal(id, &parcel.message).is_none() {
             let session = &mut self.sessions[id];
             self.herald.follow(session.connected().lane);
-            self.herald.announce(
+            self.herald.announce_last_words(
                 parcel.owned().clone(),
                 parcel.id,
                 session.client,
