@@ -289,6 +289,16 @@ impl Shard {
         }
     }
 
+    /// Whether a resent message would answer, by order alone, a request that went out on this very
+    /// connection. It was first sent on an earlier one, so it is the reply to an earlier request.
+    #[cold]
+    pub(super) fn predates_request(&mut self, id: SessionId, parcel: &Parcel<'_>) -> bool {
+        let key = self.sessions[id].connected().key;
+        let own = self.requests.find_own(&parcel.message, parcel.publisher.client);
+        own.map(|call| &self.requests.exchanges[&call])
+            .is_some_and(|exchange| !exchange.is_v5 && exchange.connection == key)
+    }
+
     fn match_reply(&mut self, parcel: &mut Parcel<'_>, watchers: ShardSet) {
         if let Some(call) = self.requests.find_own(&parcel.message, parcel.publisher.client) {
             return self.complete(call, parcel.owned().clone());

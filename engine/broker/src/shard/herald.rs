@@ -58,8 +58,10 @@ impl Herald {
         id: MessageId,
         client: ClientHash,
         author: Author,
+        will_be_resent: bool,
     ) {
-        self.push(Announcement { message, id, client, author, sequel: Sequel::MatchReply });
+        let sequel = if will_be_resent { Sequel::None } else { Sequel::MatchReply };
+        self.push(Announcement { message, id, client, author, sequel });
     }
 
     fn push(&mut self, announcement: Announcement) {

@@ -87,7 +87,7 @@ impl Shard {
         if is_forwardable {
             parcel.reuse(frame.bytes, publish, version);
         }
-        self.admit(id, &mut parcel, publish.id)
+        self.admit(id, &mut parcel, publish.id, publish.dup)
     }
 
     #[inline]
@@ -96,6 +96,7 @@ impl Shard {
         id: SessionId,
         parcel: &mut Parcel<'_>,
         packet_id: Option<PacketId>,
+        is_resent: bool,
     ) -> Result<ControlFlow<()>, Violation> {
         let (qos, path) = (parcel.message.qos, self.path_of(&parcel.message));
         let session = &mut self.sessions[id];
@@ -128,7 +129,9 @@ impl Shard {
         if is_guarded {
             self.end_routing(parcel.id);
         }
-        self.observe_reply(parcel, routed.watchers);
+        if !(is_resent && self.predates_request(id, parcel)) {
+            self.observe_reply(parcel, routed.watchers);
+        }
 
         let commons = &mut self.commons;
         let connection = self.sessions[id].connected();
@@ -265,6 +268,7 @@ impl Shard {
                 parcel.id,
                 session.client,
                 session.author(),
+                session.queue.is_some() && parcel.message.qos.is_acknowledged(),
             );
         }
         Continue(())
