@@ -95,8 +95,13 @@ impl History {
             self.lives[receipt.life].furthest.insert(source, place);
             return;
         }
-        // A will whose cancelling a power cut has undone is due after all.
-        if message.kind == Kind::Will && self.has_lost_power_since(sent) {
+        // Recovery routes a QoS 2 message to the subscriptions that it finds, also to those made
+        // since. And a will whose cancelling a power cut has undone is due after all.
+        let is_latecomer = message.qos == QoS::ExactlyOnce
+            && !life
+                .own_grants(message)
+                .any(|it| it.filter.wants(message) && it.is_sure(sent, receipt.at));
+        if (is_latecomer || message.kind == Kind::Will) && self.has_lost_power_since(sent) {
             return;
         }
         let earlier = || life.receipts.iter().map(|&index| &self.receipts[index]);

@@ -32,7 +32,8 @@ impl History {
             let Some(outcome) = cluster.outcome(request.call) else {
                 let was_answered = request.reply.is_some_and(|reply| {
                     let copy = self.messages[reply].copies[0];
-                    self.visits[self.copies[copy].place.0].closed.is_none()
+                    !self.messages[reply].is_refused
+                        && self.was_read_to_the_end(self.copies[copy].place.0)
                 });
                 assert!(
                     !(was_answered && cluster.is_open(request.call)),

@@ -43,6 +43,10 @@ impl History {
         })
     }
 
+    fn may_be_latest(&self, message: &Message) -> bool {
+        message.copies.iter().any(|&copy| !self.is_replaced(copy))
+    }
+
     fn check_kept(&self, topic: &str, kept: Option<usize>, now: Moment) {
         if let Some(copy) = kept {
             let message = self.message_of(copy);
@@ -51,7 +55,7 @@ impl History {
         } else if let Some(lost) = self.retained_on(topic).find(|it| it.acknowledged.is_some()) {
             let may_be_gone = self.retained_on(topic).any(|message| {
                 (message.kind == Kind::Clearing || message.may_have_expired(now))
-                    && message.copies.iter().any(|&copy| !self.is_replaced(copy))
+                    && self.may_be_latest(message)
             });
             assert!(may_be_gone, "nothing is retained after {lost:?}");
         }
@@ -67,7 +71,7 @@ impl History {
         cluster: &Cluster,
     ) -> bool {
         let value = kept.map(|copy| self.message_of(copy));
-        let is_owed = life.grants.iter().any(|grant| {
+        let owing = life.grants.iter().find(|grant| {
             let is_queued =
                 value.is_some_and(|value| value.qos.min(grant.options.qos).is_acknowledged());
             grant.filter.group.is_none()
@@ -79,22 +83,20 @@ impl History {
                 && !self.has_restarted_since(grant.sent)
                 && (is_queued || !self.may_have_missed_qos_0(life, grant.sent, cluster))
         });
-        if life.is_over || !is_owed || value.is_some_and(|value| life.may_refuse(value)) {
-            return false;
-        }
+        let is_reachable = !life.is_over && !value.is_some_and(|value| life.may_refuse(value));
+        let Some(grant) = owing.filter(|_| is_reachable) else { return false };
         let last = life.receipts.iter().map(|&index| &self.receipts[index]).rfind(|receipt| {
             receipt.topic == topic
                 && !matches!(receipt.route, Route::Shared(_))
                 && receipt.copy.is_none_or(|copy| self.message_of(copy).retain)
         });
         // Nobody is told of an expiry, nor of a clearing from before the subscription.
-        let was_told_earlier = last.is_some_and(|last| {
-            life.grants.iter().any(|grant| grant.filter.covers(topic) && grant.sent > last.at)
+        let may_be_untold = self.retained_on(topic).any(|message| {
+            let is_early = message.kind == Kind::Clearing && message.sent < grant.confirmed;
+            (is_early || message.may_have_expired(now)) && self.may_be_latest(message)
         });
-        let may_have_expired = self.retained_on(topic).any(|it| it.may_have_expired(now));
         assert!(
-            last.and_then(|last| last.copy) == kept
-                || (kept.is_none() && (was_told_earlier || may_have_expired)),
+            last.and_then(|last| last.copy) == kept || (kept.is_none() && may_be_untold),
             "{} ends on {last:?}, but copy {kept:?} is retained",
             life.client_id
         );

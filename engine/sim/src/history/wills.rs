@@ -19,9 +19,12 @@ impl History {
 
     pub(super) fn is_will_due(&self, index: usize) -> bool {
         let visit = &self.visits[index];
-        let (Some(accepted), Some(closed)) = (visit.accepted, visit.closed) else { return false };
+        let (Some(opened), Some(closed), Some(_)) = (visit.opened, visit.closed, visit.accepted)
+        else {
+            return false;
+        };
         let next = self.successors(index).next().filter(|next| next.accepted.is_some());
-        let has_lost_power = self.has_lost_power_since(accepted);
+        let has_lost_power = self.has_lost_power_since(opened);
         // After a power cut, the delay may count from the restart.
         let is_timed = |opened| !has_lost_power && self.has_waited(index, opened);
         !visit.has_said_farewell

@@ -1,0 +1,70 @@
+//! Power cuts at the worst moment.
+
+use ringmq_codec::PacketId;
+use ringmq_model::ShardId;
+
+use super::*;
+
+fn cut_power(cluster: &mut Cluster) {
+    cluster.restart(default_setup(3).topology, 0, millis(100));
+}
+
+#[test]
+fn a_qos_2_message_that_had_reached_only_some_shards_arrives_once_everywhere() {
+    let mut cluster = cluster();
+    let readers = [1, 2].map(|shard| login(&cluster, shard, "reader").lasting(60));
+    for reader in &readers {
+        subscriber(&mut cluster, reader, "t", QOS_2);
+    }
+    let publisher = login(&cluster, 3, "publisher").lasting(60);
+    let post = Post { id: Some(PacketId::FIRST), ..Post::new("t", "once").at(QOS_2) };
+    let socket = cluster.join(&publisher);
+    cluster.stall(ShardId(2), true);
+    cluster.publish(socket, post.clone());
+    assert_eq!(cluster.read(socket), []);
+    cut_power(&mut cluster);
+    let socket = cluster.join(&publisher);
+    cluster.publish(socket, Post { dup: true, ..post });
+    cluster.drain(socket);
+    for reader in &readers {
+        let socket = cluster.join(reader);
+        assert_eq!(payloads(&mut cluster, socket), ["once"]);
+    }
+}
+
+#[test]
+fn connack_for_a_new_session_waits_until_the_old_one_cannot_come_back() {
+    let mut cluster = cluster();
+    let stored = login(&cluster, 1, "fickle").lasting(60);
+    cluster.join(&stored);
+    cluster.disk.is_held = true;
+    let clean = Login::new(&stored.client_id);
+    let first = cluster.connect(&clean);
+    cluster.settle();
+    let second = cluster.connect(&clean);
+    cluster.send_subscribe(second, "t", QOS_0.into());
+    assert_eq!(cluster.read(second), []);
+    assert_eq!(cluster.read(first), [Seen::Closed]);
+    cluster.release_all();
+    assert!(matches!(cluster.read(second)[..], [Seen::ConnAck { .. }, Seen::SubAck(..)]));
+    cut_power(&mut cluster);
+    assert!(!resumes(&mut cluster, &stored));
+}
+
+#[test]
+fn a_restart_does_not_give_an_ended_sessions_qos_2_message_to_another_member() {
+    let mut cluster = cluster();
+    let [first, second] = ["first", "second"].map(|name| login(&cluster, 1, name).lasting(60));
+    let socket = subscriber(&mut cluster, &first, "$share/g/t", QOS_2);
+    let publisher = client(&mut cluster, 2, "publisher");
+    for (payload, qos) in [("bound", QOS_2), ("free", QOS_1)] {
+        cluster.publish(publisher, Post::new("t", payload).at(qos));
+        assert_eq!(only_post(&mut cluster, socket).payload, payload);
+    }
+    subscriber(&mut cluster, &second, "$share/g/t", QOS_2);
+    cluster.visit(ShardId(1), |shard| shard.kick(&first.client_id));
+    cluster.disk.sync(usize::MAX);
+    cut_power(&mut cluster);
+    let socket = cluster.join(&second);
+    assert_eq!(payloads(&mut cluster, socket), ["free"]);
+}
