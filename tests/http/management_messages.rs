@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::calls::assert_fails;
 use crate::management_clients::{assert_includes, column};
-use crate::support::{Broker, Message, Response, assert_contains, wait_until};
+use crate::support::{Broker, Message, Response, assert_contains, wait_for, wait_until};
 
 const RETAINED: &str = "/api/v5/mqtt/retainer/messages";
 
@@ -106,6 +106,23 @@ fn what_the_api_accepted_for_a_stored_session_survives_a_crash() {
     assert_eq!(publish(&broker, json!({"topic": "t", "payload": "kept", "qos": 1})).status, 200);
     let broker = broker.crash().start();
     assert_eq!(broker.client("subscriber").persistent().connect().receive().text(), "kept");
+}
+
+#[test]
+fn a_full_store_refuses_a_publish_that_needs_it() {
+    let broker = Broker::launcher().set("store.max_size=8MB").start();
+    let mut subscriber = broker.client("subscriber").persistent().connect();
+    subscriber.subscribe("t");
+    subscriber.disconnect();
+    let mut random = fastrand::Rng::with_seed(1);
+    let refusal = wait_for("the store to fill", || {
+        let payload: String = (0..200_000).map(|_| random.alphanumeric()).collect();
+        let response = publish(&broker, json!({"topic": "t", "payload": payload, "qos": 1}));
+        (response.status != 200).then_some(response)
+    });
+    let expected = json!({"reason_code": 151, "message": "store_full"});
+    assert_eq!((refusal.status, refusal.json()), (503, expected));
+    assert_eq!(broker.http().get("/readyz").status, 200);
 }
 
 #[test]
