@@ -6,10 +6,10 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use glommio::{LocalExecutor, LocalExecutorBuilder, Placement};
+use glommio::{GlommioError, LocalExecutor, LocalExecutorBuilder, Placement, ReactorErrorKind};
 use ringmq_broker::{Setup, Shard};
 use ringmq_model::{ShardId, storage::Recovered};
-use ringmq_ring::{Ring, RingConfig};
+use ringmq_ring::{Ring, RingConfig, RingError};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use crate::{Control, HttpService, StartError, pump::Pump};
@@ -55,9 +55,21 @@ impl ShardThread {
             .io_memory(EXECUTOR_IO_MEMORY)
             .ring_depth(EXECUTOR_RING_DEPTH)
             .make()
-            .map_err(|error| StartError::Executor { core, cause: error.to_string() })?;
+            .map_err(|error| explain(core, error))?;
         let shard = Shard::new(id, setup, &recovered, control.0.clock.now());
         Ok((executor, Pump::new(id, shard, ring, control, http)))
+    }
+}
+
+fn explain(core: usize, error: GlommioError<()>) -> StartError {
+    match error {
+        GlommioError::IoError(error) if error.kind() == io::ErrorKind::OutOfMemory => {
+            RingError::LockedMemory.into()
+        }
+        GlommioError::ReactorError(ReactorErrorKind::MemLockLimit(..)) => {
+            RingError::LockedMemory.into()
+        }
+        error => StartError::Executor { core, cause: error.to_string() },
     }
 }
 
