@@ -2,6 +2,7 @@
 
 mod check;
 mod config;
+mod cores;
 mod ctl;
 mod data_directory;
 #[cfg(test)]

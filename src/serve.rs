@@ -9,11 +9,13 @@ use ringmq_access::Policy;
 use ringmq_http_gateway::{Gateway, GatewayOptions, ReloadHook};
 use ringmq_runtime::{Plan, Runtime};
 use ringmq_store::Store;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::config::{Config, Source};
+use crate::cores;
 use crate::data_directory::{Addresses, DataDirectory, HttpAddress, MqttAddress};
 
 enum Order {
@@ -63,10 +65,10 @@ struct Broker {
 
 impl Broker {
     fn start(config: Config, reload: ReloadHook) -> Result<Self> {
-        let cores = config.node.cores()?;
+        let open_files_max = raise_limit(Resource::Nofile)?;
+        raise_limit(Resource::Memlock)?;
+        let cores = cores::choose(config.node.cores.as_deref())?;
         let access = config.load_access(&Policy::default())?;
-        let open_files_max = rlimit::increase_nofile_limit(u64::MAX)
-            .context("cannot raise the limit on open files")?;
         let directory = DataDirectory::claim(&config.node.data_dir)?;
         let (store, recovered) = Store::open(&directory.store_path(), &config.store)?;
         let gateway = Gateway::new(GatewayOptions {
@@ -126,6 +128,14 @@ fn addresses_of(runtime: &Runtime, config: &Config) -> Addresses {
             .collect(),
         http: HttpAddress { address: bound.http, tls: config.http.tls.is_some() },
     }
+}
+
+/// Raises a soft limit to the hard one, and gives it unless there is none.
+fn raise_limit(resource: Resource) -> Result<Option<u64>> {
+    let maximum = getrlimit(resource).maximum;
+    setrlimit(resource, Rlimit { current: maximum, maximum })
+        .with_context(|| format!("cannot raise the soft limit {resource:?}"))?;
+    Ok(maximum)
 }
 
 fn start_logging(config: &Config) {

@@ -9,7 +9,6 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::thread;
 
 use anyhow::{Result, ensure};
 use ringmq_access::{AccessSettings, Policy};
@@ -17,7 +16,6 @@ use ringmq_http_gateway::{HttpSettings, SyncRequestSettings};
 use ringmq_model::{ByteSize, MqttSettings, Period, ShardId};
 use ringmq_runtime::{Access, HttpListener, LimitSettings, ListenerSettings, TlsSettings};
 use ringmq_store::StoreSettings;
-use rustix::thread::{CpuSet, sched_getaffinity};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -140,7 +138,7 @@ pub fn leaves(tree: Value) -> BTreeMap<String, Value> {
 pub struct Node {
     pub name: Arc<str>,
     pub data_dir: PathBuf,
-    cores: Option<Vec<usize>>,
+    pub cores: Option<Vec<usize>>,
 }
 
 impl Default for Node {
@@ -150,24 +148,6 @@ impl Default for Node {
 }
 
 impl Node {
-    /// One CPU for each shard.
-    pub fn cores(&self) -> Result<Vec<usize>> {
-        let mask = sched_getaffinity(None)?;
-        let allowed: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&cpu| mask.is_set(cpu)).collect();
-        let Some(cores) = &self.cores else {
-            // This count heeds the cgroup's CPU quota too.
-            let count = thread::available_parallelism()?.get().min(ShardId::COUNT_MAX);
-            return Ok(allowed.into_iter().take(count).collect());
-        };
-        for core in cores {
-            ensure!(
-                allowed.contains(core),
-                "node.cores (--cores) names CPU {core}, and this process may use only {allowed:?}"
-            );
-        }
-        Ok(cores.clone())
-    }
-
     fn check(&self) -> Result<()> {
         // The name is one level of the `$SYS` topics.
         let is_unfit = |character: char| character.is_control() || "/+#".contains(character);

@@ -85,6 +85,12 @@ fn a_kernel_without_io_uring_gives_the_cause_and_the_cure() {
 }
 
 #[test]
+fn too_little_locked_memory_gives_the_cure() {
+    let refusal = Broker::launcher().under(&["prlimit", "--memlock=400000"]).refusal();
+    assert_contains(complaint(&refusal), "Raise the locked-memory limit");
+}
+
+#[test]
 fn a_data_directory_that_is_a_file_is_named() {
     let refusal = Broker::launcher().file("ringmq-data", "").refusal();
     assert_contains(complaint(&refusal), "cannot use ringmq-data as the data directory");

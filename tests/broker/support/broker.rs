@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Output, Stdio};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use rustix::process::{Pid, Signal, kill_process};
 use rustix::thread::{CpuSet, sched_getaffinity};
@@ -134,7 +134,18 @@ impl Launcher {
         self.try_start().err().expect("the broker refuses to start").failure()
     }
 
+    /// A user's brokers share one locked-memory limit, so a test may have to wait for others to end.
     fn try_start(self) -> Result<Broker, Finished> {
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let _turn = ONE_AT_A_TIME.lock();
+        let sets_limit = self.wrapper.iter().any(|word| word.starts_with("--memlock"));
+        wait_for("locked memory", || match self.clone().spawn() {
+            Err(ended) if ended.stderr.contains("ulimit -l") && !sets_limit => None,
+            outcome => Some(outcome),
+        })
+    }
+
+    fn spawn(self) -> Result<Broker, Finished> {
         let (log, log_path) =
             tempfile::NamedTempFile::new_in(self.path("")).unwrap().keep().unwrap();
         let child = self.command(log).spawn().unwrap();
