@@ -170,6 +170,8 @@ pub struct Receipt {
     route: Route,
     qos: QoS,
     at: Moment,
+    /// It is marked as a duplicate, and the session has had it before.
+    is_resend: bool,
     pub is_acknowledged: bool,
 }
 

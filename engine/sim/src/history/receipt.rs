@@ -25,6 +25,8 @@ impl History {
             route: self.shared_route(&self.lives[life], post, &ids).unwrap_or(Route::Live),
             qos: post.qos,
             at,
+            is_resend: post.dup
+                && self.lives[life].receipts.iter().any(|&it| self.receipts[it].copy == copy),
             is_acknowledged: !post.qos.is_acknowledged(),
         };
         if let Some(copy) = copy {

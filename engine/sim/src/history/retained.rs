@@ -86,7 +86,9 @@ impl History {
         let is_reachable = !life.is_over && !value.is_some_and(|value| life.may_refuse(value));
         let Some(grant) = owing.filter(|_| is_reachable) else { return false };
         let last = life.receipts.iter().map(|&index| &self.receipts[index]).rfind(|receipt| {
+            // The client drops a resend at QoS 2, but not the older one at QoS 1 before it.
             receipt.topic == topic
+                && !receipt.is_resend
                 && !matches!(receipt.route, Route::Shared(_))
                 && receipt.copy.is_none_or(|copy| self.message_of(copy).retain)
         });

@@ -15,13 +15,13 @@ use crate::{Input, Post};
 impl Simulation {
     pub(super) fn act(&mut self, action: Action) {
         let Self { stage, clients } = self;
-        let client = stage.dice.below(clients.len());
-        let (shard, client) = (stage.any_shard(), &mut clients[client]);
+        let index = stage.dice.below(clients.len());
+        let (shard, client) = (stage.any_shard(), &mut clients[index]);
         match action {
             Action::Turn => stage.turn(shard),
             Action::Transmit => client.read_some(stage),
             Action::Sync => stage.work_disk(),
-            Action::Settle => stage.cluster.settle(),
+            Action::Rush => self.rush(),
             Action::Wait => {
                 let millis = stage.dice.pick(&[1, 1, 10, 10, 50, 200, 1000]);
                 stage.cluster.skip(Duration::from_millis(millis));
@@ -34,7 +34,7 @@ impl Simulation {
             }
             Action::Subscribe => client.subscribe(stage),
             Action::Unsubscribe => client.unsubscribe(stage),
-            Action::Respond => self.respond(),
+            Action::Respond => self.respond(index),
             Action::Leave => client.leave(stage),
             Action::StopReading => client.toggle_reading(stage),
             Action::Kick => client.be_kicked(stage),
@@ -53,18 +53,43 @@ impl Simulation {
                 stage.cluster.disk.set_full(stage.dice.percent(50));
             }
             Action::Stop => stage.stop(),
-            Action::CutPower => {
-                let kept_count = stage.dice.below(stage.cluster.disk.unsynced_count() + 1);
-                stage.restart(kept_count);
-                stage.history.power_cuts.extend(stage.history.restarts.last());
+            Action::CutPower => stage.cut_power(),
+            Action::Ambush => self.ambush(shard),
+        }
+    }
+
+    /// All that is not held runs at full speed, and so overtakes what it should have waited for.
+    fn rush(&mut self) {
+        for _ in 0..self.stage.dice.pick(&[1, 2, 4]) {
+            self.stage.cluster.settle();
+            for index in 0..self.clients.len() {
+                self.clients[index].read_some(&mut self.stage);
+                self.respond(index);
             }
         }
     }
 
-    /// A client acknowledges, or a device replies, perhaps through another client.
-    fn respond(&mut self) {
+    /// Some clients leave as others publish, and the power fails once they have their answers. One
+    /// shard hears nothing meanwhile, so whatever was promised without it is lost.
+    fn ambush(&mut self, shard: ShardId) {
+        self.calm();
         let Self { stage, clients } = self;
-        let [device, other] = [(); 2].map(|()| stage.dice.below(clients.len()));
+        stage.cluster.stall(stage.dice.pick(&[shard, ShardId::KEEPER]), true);
+        for client in clients {
+            if stage.dice.percent(50) {
+                client.leave(stage);
+            } else {
+                (0..3).for_each(|_| client.publish(stage));
+            }
+        }
+        self.rush();
+        self.stage.cut_power();
+    }
+
+    /// A client acknowledges, or a device replies, perhaps through another client.
+    fn respond(&mut self, device: usize) {
+        let Self { stage, clients } = self;
+        let other = stage.dice.below(clients.len());
         let count = stage.dice.pick(&[1, 2, usize::MAX]);
         clients[device].acknowledge(count, stage);
         let may_hand_over = [device, other].iter().all(|&index| clients[index].is_v5());
@@ -80,7 +105,7 @@ impl Simulation {
         let is_fresh = dice.percent(40);
         let response_topic = if is_fresh { format!("a/{index}") } else { "a/all".into() };
         let addressee = dice.percent(30).then_some(device);
-        let timeout = Duration::from_millis(dice.pick(&[1, 20, 300, 3000, 90_000]));
+        let timeout = Duration::from_millis(dice.pick(&[1, 20, 300, 3000, 90_000, 90_000, 90_000]));
         let post = Post::new(REQUEST_TOPICS[device % REQUEST_TOPICS.len()], format!("?{index}"))
             .at(dice.weighted(&habits.qos))
             .with_text(PropertyId::ResponseTopic, &response_topic)
@@ -175,6 +200,12 @@ impl Stage {
         });
         assert!(has_stopped, "the stop never ends");
         self.restart(usize::MAX);
+    }
+
+    fn cut_power(&mut self) {
+        let kept_count = self.dice.below(self.cluster.disk.unsynced_count() + 1);
+        self.restart(kept_count);
+        self.history.power_cuts.extend(self.history.restarts.last());
     }
 
     fn restart(&mut self, kept_count: usize) {

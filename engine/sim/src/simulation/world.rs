@@ -99,7 +99,7 @@ pub enum Action {
     Turn,
     Transmit,
     Sync,
-    Settle,
+    Rush,
     Wait,
     Connect,
     Publish,
@@ -118,6 +118,7 @@ pub enum Action {
     FillStore,
     Stop,
     CutPower,
+    Ambush,
 }
 
 pub fn pick_setup(dice: &mut Dice) -> Setup {
@@ -201,7 +202,7 @@ pub fn pick_weights(dice: &mut Dice, habits: &Habits) -> Vec<(Action, usize)> {
         (Action::Turn, dice.pick(&[200, 500, 1000])),
         (Action::Transmit, dice.pick(&[100, 400])),
         (Action::Sync, dice.pick(&[15, 60, 200])),
-        (Action::Settle, dice.pick(&[0, 2, 10])),
+        (Action::Rush, dice.pick(&[0, 0, 3, 30])),
         (Action::Wait, dice.pick(&[5, 30])),
         (Action::Connect, 60),
         (Action::Publish, dice.pick(&[30, 100])),
@@ -220,5 +221,6 @@ pub fn pick_weights(dice: &mut Dice, habits: &Habits) -> Vec<(Action, usize)> {
         (Action::FillStore, dice.pick(&[0, 0, 0, 0, 4])),
         (Action::Stop, has_churn * dice.pick(&[0, 0, 0, 1])),
         (Action::CutPower, has_churn * dice.pick(&[0, 0, 1, 4])),
+        (Action::Ambush, has_churn * dice.pick(&[0, 0, 0, 4])),
     ]
 }
