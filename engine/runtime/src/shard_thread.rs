@@ -6,10 +6,11 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use glommio::{GlommioError, LocalExecutor, LocalExecutorBuilder, Placement, ReactorErrorKind};
+use glommio::{GlommioError, LocalExecutor, LocalExecutorBuilder, Placement};
 use ringmq_broker::{Setup, Shard};
 use ringmq_model::{ShardId, storage::Recovered};
 use ringmq_ring::{Ring, RingConfig, RingError};
+use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use crate::{Control, HttpService, StartError, pump::Pump};
@@ -17,6 +18,8 @@ use crate::{Control, HttpService, StartError, pump::Pump};
 // glommio's own rings carry no traffic, and what they get counts against the locked-memory limit.
 const EXECUTOR_IO_MEMORY: usize = 0;
 const EXECUTOR_RING_DEPTH: usize = 8;
+/// glommio refuses a lower limit, even to a process that is exempt from it.
+const EXECUTOR_LOCKED_BYTES_MIN: u64 = 512 << 10;
 
 pub(crate) struct ShardThread {
     pub id: ShardId,
@@ -62,11 +65,12 @@ impl ShardThread {
 }
 
 fn explain(core: usize, error: GlommioError<()>) -> StartError {
+    let is_limit_low =
+        getrlimit(Resource::Memlock).current.is_some_and(|max| max < EXECUTOR_LOCKED_BYTES_MIN);
     match error {
-        GlommioError::IoError(error) if error.kind() == io::ErrorKind::OutOfMemory => {
-            RingError::LockedMemory.into()
-        }
-        GlommioError::ReactorError(ReactorErrorKind::MemLockLimit(..)) => {
+        GlommioError::IoError(error)
+            if is_limit_low || error.kind() == io::ErrorKind::OutOfMemory =>
+        {
             RingError::LockedMemory.into()
         }
         error => StartError::Executor { core, cause: error.to_string() },
