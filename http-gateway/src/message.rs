@@ -7,8 +7,8 @@ use std::fmt;
 
 use base64::Engine;
 use base64::alphabet::STANDARD;
-use base64::display::Base64Display;
-use base64::engine::general_purpose::{self, GeneralPurpose, GeneralPurposeConfig};
+
+use base64::engine::general_purpose::{GeneralPurpose, GeneralPurposeConfig};
 use ringmq_codec::{PacketId, Properties, PropertyList, Publish, QoS, Version, topic};
 use ringmq_model::{MessageRef, MqttSettings};
 use schemars::JsonSchema;
@@ -111,14 +111,14 @@ impl PayloadEncoding {
     }
 }
 
-/// Bytes that are written as base64.
+/// Bytes, which a [`Reply`](crate::http::Reply) writes as base64.
 #[derive(JsonSchema)]
 #[schemars(inline)]
 pub struct Base64<'a>(#[schemars(with = "String")] pub &'a [u8]);
 
 impl Serialize for Base64<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&Base64Display::new(self.0, &general_purpose::STANDARD))
+        serializer.serialize_bytes(self.0)
     }
 }
 

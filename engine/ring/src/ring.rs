@@ -21,8 +21,9 @@ use crate::{
     socket::{Linger, Phase, Socket},
 };
 
-/// Collecting stops here, so that a steady flood cannot keep the user from flushing.
-const EVENTS_PER_TURN_MAX: usize = 2048;
+/// Collecting stops here, so that a steady flood cannot keep the user from flushing. With more,
+/// what a turn has read leaves the cache before it is sent.
+const EVENTS_PER_TURN_MAX: usize = 512;
 /// A gather window ends early with this many events.
 const GATHERED_ENOUGH: usize = 256;
 /// Since Linux 6.13 an enter runs only 20 deferred operations, and may leave more without
@@ -148,6 +149,18 @@ impl Ring {
             if event.is_some() {
                 return event;
             }
+        }
+    }
+
+    /// The socket of a transfer that is this many events ahead, whose state is worth a
+    /// [`prefetch`](crate::prefetch). It may be closed by then.
+    #[inline]
+    pub fn socket_ahead(&self, distance: usize) -> Option<SocketId> {
+        match self.events.get(distance)? {
+            Queued::Event(Event::Received { socket, .. } | Event::Sent { socket, .. }) => {
+                Some(*socket)
+            }
+            _ => None,
         }
     }
 

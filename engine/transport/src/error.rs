@@ -3,7 +3,7 @@
 pub enum TransportError {
     #[error("PROXY protocol: {0}")]
     Proxy(&'static str),
-    #[error("TLS: {0}")]
+    #[error(transparent)]
     Tls(#[from] rustls::Error),
     #[error("WebSocket: {0}")]
     WebSocket(&'static str),

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::net::IpAddr;
-use std::pin::pin;
 use std::rc::Rc;
 
 use futures_lite::future;
@@ -29,26 +28,35 @@ pub struct Connection {
     pub watch: Watch,
 }
 
-/// Ending drops the connection's calls, which hangs them up.
-pub async fn serve(worker: Rc<Worker>, stream: Stream) {
-    let watch = Watch::new(worker.local.now());
-    let connection = Rc::new(Connection { worker, peer: stream.peer().ip(), watch });
-    let speaking = pin!(async {
-        if let Err(error) = speak(&connection, stream).await
-            && error.kind() != io::ErrorKind::UnexpectedEof
-        {
-            tracing::debug!(peer = %connection.peer, ?error, "an HTTP connection failed");
-        }
-    });
-    let expired = pin!(connection.watch.expired(&connection.worker));
-    future::or(speaking, expired).await;
+impl Connection {
+    /// Fails if the connection is silent or slow for too long.
+    async fn within_deadlines(
+        &self,
+        speaking: impl Future<Output = io::Result<()>>,
+    ) -> io::Result<()> {
+        let expired = async {
+            self.watch.expired(&self.worker).await;
+            Err(io::ErrorKind::TimedOut.into())
+        };
+        future::or(speaking, expired).await
+    }
 }
 
-async fn speak(connection: &Rc<Connection>, stream: Stream) -> io::Result<()> {
-    let mut socket = Socket::new(stream, connection.clone());
-    shortcut::serve(connection, &mut socket).await?;
-    // Boxed, so that connections on the shortcut do not carry its size.
-    Box::pin(hand_to_hyper(connection, socket)).await
+/// Ending drops the connection's calls, which hangs them up.
+pub async fn serve(worker: Rc<Worker>, stream: Stream) {
+    let (peer, watch) = (stream.peer().ip(), Watch::new(worker.local.now()));
+    let (connection, mut socket) = (Connection { worker, peer, watch }, Socket::new(stream));
+    let mut result = connection.within_deadlines(shortcut::serve(&connection, &mut socket)).await;
+    if result.is_ok() {
+        let connection = Rc::new(connection);
+        // Boxed, so that connections on the shortcut do not carry its size.
+        result = Box::pin(connection.within_deadlines(hand_to_hyper(&connection, socket))).await;
+    }
+    if let Err(error) = result
+        && error.kind() != io::ErrorKind::UnexpectedEof
+    {
+        tracing::debug!(%peer, ?error, "an HTTP connection failed");
+    }
 }
 
 async fn hand_to_hyper(connection: &Rc<Connection>, mut socket: Socket) -> io::Result<()> {
@@ -59,7 +67,6 @@ async fn hand_to_hyper(connection: &Rc<Connection>, mut socket: Socket) -> io::R
     let settings = &connection.worker.gateway.options.http;
     let service = service_fn(|request| dispatch(connection.clone(), request));
     let result = if socket.unread.starts_with(HTTP2_START) {
-        socket.watched = None;
         let streams_max = settings.max_concurrent_streams.get();
         let serving = http2::Builder::new(Spawner(connection.worker.local.clone()))
             .max_concurrent_streams(streams_max)
@@ -72,6 +79,7 @@ async fn hand_to_hyper(connection: &Rc<Connection>, mut socket: Socket) -> io::R
         // Boxed, so that HTTP/1 tasks do not carry its size.
         Box::pin(serving).await
     } else {
+        socket.watched = Some(connection.clone());
         http1::Builder::new()
             .max_header_size(settings.max_header_size.bytes())
             .serve_connection(socket, service)

@@ -1,4 +1,5 @@
 use std::borrow::Cow;
+use std::io;
 
 use bytes::Bytes;
 use http_body_util::Full;
@@ -46,7 +47,8 @@ impl Reply {
     /// A good guess at the size saves growing the buffer.
     pub fn json_of_size(value: &impl Serialize, size: usize) -> Self {
         let mut body = Vec::with_capacity(size);
-        match serde_json::to_writer(&mut body, value) {
+        match value.serialize(&mut serde_json::Serializer::with_formatter(&mut body, BytesAsBase64))
+        {
             Ok(()) => Self::new(&JSON, body),
             Err(error) => ApiError::internal(error).into(),
         }
@@ -88,6 +90,20 @@ impl Reply {
         *response.status_mut() = self.status;
         *response.headers_mut() = spare;
         response
+    }
+}
+
+/// Base64 needs no escapes, and looking for them would cost more than encoding it.
+struct BytesAsBase64;
+
+impl serde_json::ser::Formatter for BytesAsBase64 {
+    fn write_byte_array<W: ?Sized + io::Write>(
+        &mut self,
+        writer: &mut W,
+        bytes: &[u8],
+    ) -> io::Result<()> {
+        let text = base64_simd::STANDARD.encode_to_string(bytes);
+        ["\"", &text, "\""].iter().try_for_each(|part| writer.write_all(part.as_bytes()))
     }
 }
 

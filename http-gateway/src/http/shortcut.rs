@@ -53,8 +53,12 @@ pub async fn serve(connection: &Connection, socket: &mut Socket) -> io::Result<(
             let mut answer = pin!(sync_request::handle(worker, Ok(&socket.unread[body])));
             socket.unread = Vec::new();
             poll_fn(|context| {
-                socket.look_for_hang_up(context)?;
-                answer.as_mut().poll(context).map(io::Result::Ok)
+                socket.stream.prefetch();
+                let answer = answer.as_mut().poll(context);
+                if answer.is_pending() {
+                    socket.look_for_hang_up(context)?;
+                }
+                answer.map(io::Result::Ok)
             })
             .await?
         };

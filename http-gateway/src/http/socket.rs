@@ -16,16 +16,16 @@ use super::connection::Connection;
 pub const READ_AHEAD_SIZE: usize = 16 << 10;
 
 pub struct Socket {
-    stream: Stream,
+    pub stream: Stream,
     /// Taken from the stream and not yet handled.
     pub unread: Vec<u8>,
-    /// The connection as long as it may be HTTP/1, where bytes between requests start the next.
+    /// The connection while hyper serves it as HTTP/1, where bytes between requests start the next.
     pub watched: Option<Rc<Connection>>,
 }
 
 impl Socket {
-    pub fn new(stream: Stream, connection: Rc<Connection>) -> Self {
-        Self { stream, unread: Vec::new(), watched: Some(connection) }
+    pub fn new(stream: Stream) -> Self {
+        Self { stream, unread: Vec::new(), watched: None }
     }
 
     /// Adds to `unread`. The end of the stream is an error.

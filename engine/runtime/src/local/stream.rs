@@ -55,6 +55,12 @@ impl Stream {
         self.peer
     }
 
+    /// Call this some time before a read or write that follows a long wait.
+    #[inline]
+    pub fn prefetch(&self) {
+        ringmq_ring::prefetch(&*self.pipe);
+    }
+
     /// The protocol that the TLS handshake chose.
     pub fn alpn(&self) -> Option<&[u8]> {
         self.alpn.as_deref()

@@ -12,6 +12,7 @@ use std::{
     task::{Context, Wake, Waker},
 };
 
+use ringmq_ring::prefetch;
 use slab::Slab;
 
 use crate::mailbox::{Mail, Mailbox};
@@ -91,8 +92,17 @@ impl Tasks {
             }
             self.round.set(self.round.get() + 1);
             for _ in 0..WOKEN.with_borrow(VecDeque::len) {
+                self.prefetch_upcoming();
                 WOKEN.with_borrow_mut(VecDeque::pop_front).into_iter().for_each(|at| self.poll(at));
             }
+        }
+    }
+
+    fn prefetch_upcoming(&self) {
+        let (tasks, upcoming) =
+            (self.tasks.borrow(), WOKEN.with_borrow(|woken| woken.get(2).copied()));
+        if let Some(Some(task)) = upcoming.and_then(|index| tasks.get(index)) {
+            prefetch(&*task.future);
         }
     }
 

@@ -3,18 +3,27 @@
 use std::mem;
 
 use ringmq_codec::WireBuffer;
-use ringmq_ring::{Chunk, Event, SocketId};
+use ringmq_ring::{Chunk, Event, SocketId, prefetch};
 use ringmq_transport::{Flow, TransportError};
 
 use super::{
     Pump,
-    sockets::{Owner, Sockets, connection_of},
+    sockets::{Owner, Slot, Sockets, connection_of},
 };
 use crate::Setback;
+
+const PREFETCH_DISTANCE: usize = 6;
 
 impl Pump {
     #[inline]
     pub(super) fn handle_event(&mut self, event: Event) {
+        let upcoming = self.sockets.ring.socket_ahead(PREFETCH_DISTANCE);
+        if let Some(Slot { owner: Owner::Stream(pipe), .. }) =
+            upcoming.and_then(|socket| self.sockets.slots.get(socket))
+        {
+            prefetch(&**pipe);
+        }
+
         match event {
             Event::Received { socket, chunk } => self.receive(socket, &chunk),
             Event::Sent { socket, buffer } => self.note_sent(socket, buffer),
