@@ -4,12 +4,13 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use ringmq_codec::WireBuffer;
-use ringmq_model::Message;
+use ringmq_model::{Message, MessageId};
 
 /// A message that waits in queues. It is counted once, however many hold it.
 #[derive(Debug)]
 pub struct Held {
     pub message: Message,
+    pub id: MessageId,
     meter: Rc<Cell<usize>>,
 }
 
@@ -48,9 +49,9 @@ impl Memory {
         self.other -= bytes;
     }
 
-    pub fn hold(&self, message: Message) -> Rc<Held> {
+    pub fn hold(&self, message: Message, id: MessageId) -> Rc<Held> {
         self.bodies.set(self.bodies.get() + message.size());
-        Rc::new(Held { message, meter: Rc::clone(&self.bodies) })
+        Rc::new(Held { message, id, meter: Rc::clone(&self.bodies) })
     }
 
     #[inline]

@@ -71,10 +71,10 @@ impl<'a> Parcel<'a> {
         Self { owned: Some(message.clone()), ..Self::new(message.view(), id, publisher) }
     }
 
-    pub fn of_held(held: &'a Rc<Held>, id: MessageId) -> Self {
+    pub fn of_held(held: &'a Rc<Held>) -> Self {
         Self {
             held: Some(Rc::clone(held)),
-            ..Self::new(held.message.view(), id, Publisher::UNKNOWN)
+            ..Self::new(held.message.view(), held.id, Publisher::UNKNOWN)
         }
     }
 
@@ -100,7 +100,7 @@ impl<'a> Parcel<'a> {
 
     pub fn held(&mut self, memory: &Memory) -> Rc<Held> {
         Rc::clone(self.held.get_or_insert_with(|| {
-            memory.hold(self.owned.take().unwrap_or_else(|| self.message.to_message()))
+            memory.hold(self.owned.take().unwrap_or_else(|| self.message.to_message()), self.id)
         }))
     }
 

@@ -4,8 +4,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use ringmq_codec::{AckKind, QoS, ReasonCode};
+use ringmq_model::Counter;
 use ringmq_model::storage::{Change, Entry, Fetch, Terms};
-use ringmq_model::{Counter, MessageId};
 
 use super::outbox::{Congestion, Inflight, Queued, Waiting, packet_id_of};
 use super::{Heading, Session};
@@ -274,8 +274,7 @@ impl Session {
 
     fn send_queued(&mut self, queued: &Queued, commons: &mut Commons) {
         let (qos, position) = (queued.terms.qos, queued.position);
-        // The id matters only on the way into the store.
-        let mut parcel = Parcel::of_held(&queued.held, MessageId(0));
+        let mut parcel = Parcel::of_held(&queued.held);
         if queued.is_released {
             self.resend_release(position, commons);
         } else if !self.may_receive(parcel.message.topic) {
@@ -290,7 +289,7 @@ impl Session {
 
     pub fn load_page(&mut self, entries: Vec<Entry>, next: u64, commons: &mut Commons) {
         let queued = |entry: Entry| Queued {
-            held: commons.memory.hold(entry.message),
+            held: commons.memory.hold(entry.message, entry.id),
             terms: entry.terms,
             position: entry.position,
             synced_by: FenceId::default(),

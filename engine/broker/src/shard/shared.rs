@@ -126,7 +126,7 @@ impl Shard {
         if held.message.view().has_expired(self.commons.now) {
             return self.commons.count(Counter::DroppedExpired);
         }
-        let mut parcel = Parcel::of_held(held, self.commons.journal.fresh_message_id());
+        let mut parcel = Parcel::of_held(held);
         self.continue_errand(
             self.id,
             &mut parcel,
