@@ -1,6 +1,6 @@
 //! Power cuts at the worst moment.
 
-use ringmq_codec::PacketId;
+use ringmq_codec::{PacketId, PropertyId};
 use ringmq_model::ShardId;
 
 use super::*;
@@ -67,4 +67,24 @@ fn a_restart_does_not_give_an_ended_sessions_qos_2_message_to_another_member() {
     cut_power(&mut cluster);
     let socket = cluster.join(&second);
     assert_eq!(payloads(&mut cluster, socket), ["free"]);
+}
+
+#[test]
+fn a_qos_2_message_that_has_moved_on_to_a_stored_member_is_not_routed_again() {
+    let mut cluster = cluster();
+    let stored = login(&cluster, 2, "stored").lasting(60);
+    let socket = subscriber(&mut cluster, &stored, "$share/g/t", QOS_2);
+    leave(&mut cluster, socket);
+    let busy = login(&cluster, 1, "busy").with(PropertyId::ReceiveMaximum, 1);
+    let busy = subscriber(&mut cluster, &busy, "$share/g/t", QOS_2);
+    let publisher = cluster.join(&login(&cluster, 3, "publisher").lasting(60));
+    // The publisher's shard never hears that the routing is complete.
+    cluster.hold_link(ShardId(1), ShardId(3), true);
+    cluster.publish(publisher, Post::new("t", "fills the window").at(QOS_1));
+    cluster.publish(publisher, Post::new("t", "once").at(QOS_2));
+    cluster.settle();
+    leave(&mut cluster, busy);
+    cut_power(&mut cluster);
+    let socket = cluster.join(&stored);
+    assert_eq!(payloads(&mut cluster, socket), ["fills the window", "once"]);
 }
