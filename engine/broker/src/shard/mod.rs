@@ -91,6 +91,7 @@ pub struct Shard {
     sessions_ended_by: FenceId,
     /// Tells apart connections, scans and fetches.
     serial: u64,
+    sent_before_turn: u64,
     subscription_count: usize,
     shared_subscription_count: usize,
     has_hinted_at_filters: bool,
@@ -122,6 +123,7 @@ impl Shard {
             former_clients: VecDeque::new(),
             sessions_ended_by: FenceId::default(),
             serial: 0,
+            sent_before_turn: 0,
             subscription_count: 0,
             shared_subscription_count: 0,
             has_hinted_at_filters: false,
@@ -198,6 +200,21 @@ impl Shard {
         self.herald.is_idle() && self.commons.fences.is_idle() && self.is_caught_up(Stage::Synced)
     }
 
+    /// Whether this turn sends several messages each to many sockets. Writing those sockets takes
+    /// milliseconds, and more messages would add next to nothing, so a moment's wait for them pays.
+    pub fn is_broadcasting(&self) -> bool {
+        const SOCKETS_MIN: usize = 256;
+        let sockets = self.commons.dirty.len();
+        sockets >= SOCKETS_MIN && self.sent_count() - self.sent_before_turn >= 2 * sockets as u64
+    }
+
+    fn sent_count(&self) -> u64 {
+        [Counter::Qos0Sent, Counter::Qos1Sent, Counter::Qos2Sent]
+            .map(|qos| self.commons.counters[qos])
+            .iter()
+            .sum()
+    }
+
     pub fn finish_turn(&mut self) {
         self.woken.extend(self.yielded.drain(..));
         self.commons.fences.advance(&mut self.links, &self.commons.journal);
@@ -207,6 +224,7 @@ impl Shard {
         self.fire_timers();
         self.expire_retained();
         self.settle();
+        self.sent_before_turn = self.sent_count();
 
         let Commons { fences, journal, counters, .. } = &mut self.commons;
         if self.is_stopping && !self.links.is_all_confirmed() && fences.is_idle() {

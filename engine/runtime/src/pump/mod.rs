@@ -40,6 +40,8 @@ use crate::{
 
 /// Further mail waits a turn, so that the sockets are not neglected.
 const MAIL_PER_TURN_MAX: usize = 1024;
+/// Further waits for input before a broadcast is written.
+const TOP_UPS_MAX: usize = 6;
 /// Reading a thread's CPU time is a system call.
 const LOAD_INTERVAL: Duration = Duration::from_millis(100);
 /// How long the last bytes may take to leave when the broker stops.
@@ -103,7 +105,7 @@ impl Pump {
         let mut gather = Duration::ZERO;
         let mut timeout = Some(Duration::ZERO);
         while !self.may_exit() {
-            self.sockets.ring.wait(timeout, gather).expect("a ring that started keeps working");
+            self.wait(timeout, gather);
             let instant = Instant::now();
             self.turn(self.shared.clock.at(instant));
             (timeout, gather) = (self.timeout(), self.gather.window(instant));
@@ -115,9 +117,8 @@ impl Pump {
         self.local.0.now.set(now);
         self.shard.handle_time(now);
         self.take_up_reload();
-        while let Some(event) = self.sockets.ring.next_event() {
-            self.handle_event(event);
-        }
+        self.handle_events();
+        self.top_up_broadcast();
         self.admit();
 
         self.local.0.timers.fire(now);
@@ -136,6 +137,34 @@ impl Pump {
         }
         self.flush_streams();
         self.publish_load();
+    }
+
+    /// Returns whether there were any.
+    fn handle_events(&mut self) -> bool {
+        let mut had_events = false;
+        while let Some(event) = self.sockets.ring.next_event() {
+            self.handle_event(event);
+            had_events = true;
+        }
+        had_events
+    }
+
+    /// Publishers that a turn's end has once split apart would each get a round of sends for good.
+    fn top_up_broadcast(&mut self) {
+        let window = Gather::DEFAULT_WINDOW_MAX;
+        for _ in 0..TOP_UPS_MAX {
+            if !self.shard.is_broadcasting() {
+                return;
+            }
+            self.wait(Some(window), window);
+            if !self.handle_events() {
+                return;
+            }
+        }
+    }
+
+    fn wait(&mut self, timeout: Option<Duration>, gather: Duration) {
+        self.sockets.ring.wait(timeout, gather).expect("a ring that started keeps working");
     }
 
     fn now(&self) -> Timestamp {
