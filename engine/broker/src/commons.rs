@@ -78,6 +78,11 @@ impl Commons {
         self.memory.used() > self.limits.crowded_bytes
     }
 
+    /// One page for one reader. When many read at once, each gets less at a time.
+    pub fn page_bytes(&self) -> usize {
+        self.tuning.page_bytes.min(self.client_bytes_max() / 8).max(1)
+    }
+
     /// The bytes that may wait for one client just now.
     pub fn client_bytes_max(&self) -> usize {
         /// Leaves a reader that keeps up room for a burst, however many clients there are.

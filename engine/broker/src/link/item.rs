@@ -38,6 +38,7 @@ pub enum Item {
         scan: ScanKey,
         filter: Box<[u8]>,
         after: Option<Box<[u8]>>,
+        bytes_max: usize,
     },
     Page {
         scan: ScanKey,

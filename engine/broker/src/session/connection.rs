@@ -44,6 +44,9 @@ pub struct Connection {
     pub lane: Lane,
     /// When the publishes so far would have been sent at the highest rate allowed, in microseconds.
     pub rate_clock: u64,
+    /// Pages of retained messages that were asked for, and how many of those came in this turn.
+    pub pages_asked: u8,
+    pub pages_served: u8,
 
     output: WireBuffer,
     outbound_aliases: Option<Box<OutboundAliases>>,
@@ -111,6 +114,8 @@ impl Connection {
             is_leaving: false,
             lane: Lane::default(),
             rate_clock: 0,
+            pages_asked: 0,
+            pages_served: 0,
             output: WireBuffer::default(),
             outbound_aliases: (alias_count > 0)
                 .then(|| Box::new(OutboundAliases::new(alias_count))),
@@ -335,6 +340,7 @@ impl Connection {
         {
             self.write_ack(ack.kind, ack.id, ack.code, commons);
         }
+        self.pages_asked = self.pages_asked.saturating_sub(std::mem::take(&mut self.pages_served));
         self.mark_dirty(commons);
         let (fences, hold) = (&commons.fences, &mut self.hold);
         self.gate.take_if(|(stage, fence)| fences.has_passed(*stage, *fence));

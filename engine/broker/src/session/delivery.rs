@@ -261,8 +261,7 @@ impl Session {
                 Waiting::Stored(run) => {
                     let (queue, positions) = (self.queue?, run.clone());
                     let is_due = !std::mem::replace(&mut self.outbox.is_fetching, true);
-                    // When many resume at once, each reads less at a time.
-                    let bytes_max = commons.tuning.page_bytes.min(commons.client_bytes_max() / 8);
+                    let bytes_max = commons.page_bytes();
                     return is_due.then_some(Fetch { token: 0, queue, positions, bytes_max });
                 }
             }

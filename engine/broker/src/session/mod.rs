@@ -120,7 +120,7 @@ impl Session {
     pub fn wants_retained(&self, commons: &Commons) -> bool {
         const WAITING_COUNT_MAX: u64 = 256;
         !self.scans.is_empty()
-            && self.outbox.memory_bytes() < commons.tuning.page_bytes
+            && self.outbox.memory_bytes() < commons.page_bytes()
             && self.outbox.waiting_count() < WAITING_COUNT_MAX
     }
 

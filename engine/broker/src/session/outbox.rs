@@ -32,7 +32,7 @@ pub struct Outbox {
     waiting_count: u64,
     /// Of the waiting messages that count against the client's limit.
     pub limited_bytes: usize,
-    paced_bytes: usize,
+    pub paced_bytes: usize,
     /// By position.
     pub inflight: VecDeque<Inflight>,
     /// Of the messages that `inflight` keeps for their groups.

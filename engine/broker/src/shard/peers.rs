@@ -48,8 +48,8 @@ impl Shard {
                     self.groups[id].has_backlog = exists;
                 }
             }
-            Item::Scan { scan, filter, after } => {
-                let page = self.read_retained_page(&filter, after.as_deref());
+            Item::Scan { scan, filter, after, bytes_max } => {
+                let page = self.read_retained_page(&filter, after.as_deref(), bytes_max);
                 self.links.send(from, Item::Page { scan, page });
             }
             Item::Page { scan, page } => self.deliver_retained_page(scan, &page),

@@ -19,8 +19,9 @@ use crate::session::{Offer, Scan, SessionId};
 
 /// The topics that one page may look at, and that one turn may expire.
 const STEPS_MAX: usize = 4096;
-/// A session's subscriptions that are served at once.
-const SCANS_AT_ONCE: usize = 8;
+/// The pages that one client may have under way, get in one turn, or leave unread. Without this
+/// bound a flood of SUBSCRIBE packets would cost a page of work and of memory each.
+const PAGES_AT_ONCE: u8 = 8;
 
 #[derive(Default)]
 pub(super) struct RetainedSet {
@@ -89,7 +90,12 @@ impl Shard {
         }
     }
 
-    pub(super) fn read_retained_page(&self, filter: &[u8], after: Option<&[u8]>) -> RetainedPage {
+    pub(super) fn read_retained_page(
+        &self,
+        filter: &[u8],
+        after: Option<&[u8]>,
+        bytes_max: usize,
+    ) -> RetainedPage {
         let (mut messages, mut bytes) = (Vec::new(), 0);
         let next = self.retained.messages.scan(
             filter,
@@ -100,7 +106,7 @@ impl Shard {
                     bytes += message.size() + size_of::<Retained>();
                     messages.push((message.clone(), Arc::clone(&author.client_id)));
                 }
-                if bytes < self.commons.tuning.page_bytes { Continue(()) } else { Break(()) }
+                if bytes < bytes_max { Continue(()) } else { Break(()) }
             },
         );
         RetainedPage { messages, next }
@@ -118,8 +124,12 @@ impl Shard {
 
     pub(super) fn ask_for_retained(&mut self, id: SessionId) {
         let session = &mut self.sessions[id];
-        let mut pages = Vec::new();
-        for scan in session.scans.iter_mut().take(SCANS_AT_ONCE).filter(|scan| !scan.is_asked) {
+        let (bytes_max, mut pages) = (self.commons.page_bytes(), Vec::new());
+        let has_room = session.outbox.paced_bytes < usize::from(PAGES_AT_ONCE) * bytes_max;
+        let Some(connection) = session.connection.as_mut().filter(|_| has_room) else { return };
+        let due = session.scans.iter_mut().take(PAGES_AT_ONCE.into()).filter(|scan| !scan.is_asked);
+        for scan in due.take((PAGES_AT_ONCE - connection.pages_asked).into()) {
+            connection.pages_asked += 1;
             scan.is_asked = true;
             let (head, _) = scan.subscription.split();
             pages.push((
@@ -130,24 +140,29 @@ impl Shard {
         }
         for (scan, filter, after) in pages {
             if self.id == ShardId::KEEPER {
-                let page = self.read_retained_page(&filter, after.as_deref());
+                let page = self.read_retained_page(&filter, after.as_deref(), bytes_max);
                 self.deliver_retained_page(scan, &page);
             } else {
-                self.links.send(ShardId::KEEPER, Item::Scan { scan, filter, after });
+                self.links.send(ShardId::KEEPER, Item::Scan { scan, filter, after, bytes_max });
             }
         }
     }
 
     pub(super) fn deliver_retained_page(&mut self, key: ScanKey, page: &RetainedPage) {
         let Some(session) = self.sessions.get_mut(key.session) else { return };
+        if let Some(connection) = &mut session.connection {
+            connection.pages_served = connection.pages_served.saturating_add(1);
+            self.yielded.push(connection.key);
+        }
         let Some(index) = session.scans.iter().position(|scan| scan.serial == key.serial) else {
             return;
         };
         let scan = &mut session.scans[index];
         scan.is_asked = false;
         // The page is asked for again when the client is back.
-        let Some(connection) = &session.connection else { return };
-        self.yielded.push(connection.key);
+        if session.connection.is_none() {
+            return;
+        }
         let record = scan.subscription.clone();
         match &page.next {
             Some(next) => scan.after = Some(next.clone()),

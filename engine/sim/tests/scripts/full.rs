@@ -214,3 +214,27 @@ fn packet_ids_wrap_around_and_wait_for_one_that_is_still_in_use() {
         assert!(posts.into_iter().map(|post| post.payload).eq(numbers(IDS + 10)));
     }
 }
+
+#[test]
+fn a_flood_of_subscribes_does_not_queue_a_page_of_retained_messages_each() {
+    for shard in [0, 1] {
+        let mut cluster = cluster_with(|settings| settings.max_client_queue_size = ByteSize(LIMIT));
+        let (publisher, reader) =
+            (client(&mut cluster, 0, "publisher"), client(&mut cluster, shard, "reader"));
+        for number in 0..4 {
+            cluster.publish(
+                publisher,
+                Post { topic: format!("t/{number}"), ..numbered(number) }.retained(),
+            );
+        }
+        cluster.settle();
+        cluster[reader].is_deaf = true;
+        for _ in 0..100 {
+            (0..10).for_each(|_| cluster.send_subscribe(reader, "t/#", QOS_0.into()));
+            cluster.settle();
+        }
+        assert!(cluster.gauges()[Gauge::QueuedBytes] < 3 * LIMIT, "on shard {shard}");
+        cluster[reader].is_deaf = false;
+        assert!(payloads(&mut cluster, reader).ends_with(&numbers(4)), "the last one is served");
+    }
+}
