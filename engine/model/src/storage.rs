@@ -106,6 +106,8 @@ pub struct SessionRecord {
     /// Entries below this position may have reached the client. The store drops an expired entry
     /// of a session by itself only from here on, and only while the client is disconnected.
     pub unsent_from: u64,
+    /// How many of the packet ids of sync requests the client may hold unreleased.
+    pub reserved_request_ids: u16,
     pub will: Option<WillRecord>,
 }
 

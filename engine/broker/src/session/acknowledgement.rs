@@ -81,7 +81,11 @@ impl Session {
             self.handle_unknown_ack(ack, commons);
             return Ok(None);
         };
-        let call = flight.call;
+        if ack.kind == AckKind::PubComp && flight.awaits != AckKind::PubComp {
+            // It answers a repeated PUBREL of the request that had this id a moment ago.
+            return Ok(None);
+        }
+        let call = flight.call.filter(|_| ack.kind != AckKind::PubComp);
         if advance(&mut flight.awaits, ack)? {
             self.outbox.request_flights.remove(&ack.id);
         } else {
@@ -94,7 +98,7 @@ impl Session {
             );
         }
         let is_accepted = !ack.notice.code.is_error();
-        Ok((ack.kind != AckKind::PubComp).then_some(RequestAck { call, is_accepted }))
+        Ok(call.map(|call| RequestAck { call, is_accepted }))
     }
 
     fn handle_unknown_ack(&mut self, ack: &Ack<'_>, commons: &mut Commons) {

@@ -303,6 +303,9 @@ impl Session {
     /// Lets go of all that is in memory when the connection ends. A stored session will read its
     /// messages back. Any other returns those that came through a shared group, with its name.
     pub fn unload(&mut self, commons: &mut Commons) -> Vec<(Rc<Held>, Arc<str>)> {
+        if self.outbox.request_flights.is_empty() {
+            self.outbox.reserved_request_ids = 0;
+        }
         let positions = self.outbox.open_positions();
         let inflight = std::mem::take(&mut self.outbox.inflight);
         let mut shared: Vec<_> =

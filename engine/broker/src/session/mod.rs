@@ -5,6 +5,7 @@ mod aliases;
 mod connection;
 mod delivery;
 mod outbox;
+mod request_ids;
 mod subscriptions;
 mod table;
 
@@ -85,7 +86,7 @@ impl Session {
             queue,
             connection: None,
             permissions: Permissions::default(),
-            outbox: Outbox::new(created_at),
+            outbox: Outbox::default(),
             subscriptions: Subscriptions::default(),
             memberships: Vec::new(),
             scans: VecDeque::new(),
@@ -151,6 +152,7 @@ impl Session {
             created_at: self.created_at,
             disconnected_at: self.disconnected_at,
             unsent_from: self.outbox.unsent_from,
+            reserved_request_ids: self.outbox.reserved_request_ids,
             will: self.will.as_deref().cloned(),
         };
         journal.record(Change::PutQueue { queue, owner: Box::new(Owner::Session(record)) });

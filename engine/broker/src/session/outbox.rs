@@ -45,7 +45,9 @@ pub struct Outbox {
     pub congestion: Option<Box<Congestion>>,
     pub unsent_requests: VecDeque<CallId>,
     pub request_flights: BTreeMap<PacketId, RequestFlight>,
-    request_serial: u16,
+    /// How many request ids the store is told of, and when it will know.
+    pub reserved_request_ids: u16,
+    pub reserved_by: FenceId,
 }
 
 pub enum Waiting {
@@ -85,7 +87,8 @@ pub struct Inflight {
 }
 
 pub struct RequestFlight {
-    pub call: CallId,
+    /// `None` for one from before a restart.
+    pub call: Option<CallId>,
     pub awaits: AckKind,
 }
 
@@ -98,11 +101,6 @@ pub struct Congestion {
 }
 
 impl Outbox {
-    pub fn new(now: Timestamp) -> Self {
-        // A client may still hold the id of a request from before a crash, so start anywhere.
-        Self { request_serial: now.0 as u16, ..Self::default() }
-    }
-
     #[inline]
     pub fn has_waiting(&self) -> bool {
         !self.waiting.is_empty()
@@ -141,15 +139,6 @@ impl Outbox {
                 self.inflight.binary_search_by_key(&(oldest + ahead), |flight| flight.position).ok()
             }
         }
-    }
-
-    pub fn fresh_request_id(&mut self) -> Option<PacketId> {
-        (0..POSITION_IDS).find_map(|_| {
-            self.request_serial = self.request_serial.wrapping_add(1);
-            let id =
-                (self.request_serial | POSITION_IDS as u16).checked_add(1).and_then(PacketId::new);
-            id.filter(|id| !self.request_flights.contains_key(id))
-        })
     }
 
     pub fn front(&self) -> Option<&Waiting> {

@@ -148,8 +148,10 @@ impl Shard {
                 index += 1;
                 continue;
             }
-            let packet_id =
-                exchange.qos.is_acknowledged().then(|| session.outbox.fresh_request_id());
+            let packet_id = exchange
+                .qos
+                .is_acknowledged()
+                .then(|| session.claim_request_id(exchange.qos, &mut self.commons));
             if packet_id == Some(None) {
                 return;
             }
@@ -181,10 +183,9 @@ impl Shard {
         }
         session.traffic.messages_sent += 1;
         let awaits = if *qos == QoS::ExactlyOnce { AckKind::PubRec } else { AckKind::PubAck };
-        session
-            .outbox
-            .request_flights
-            .extend(packet_id.map(|packet_id| (packet_id, RequestFlight { call, awaits })));
+        session.outbox.request_flights.extend(
+            packet_id.map(|packet_id| (packet_id, RequestFlight { call: Some(call), awaits })),
+        );
         true
     }
 
@@ -220,11 +221,12 @@ impl Shard {
                     .outbox
                     .request_flights
                     .insert(packet_id, RequestFlight { awaits: AckKind::PubComp, ..flight });
-            } else if self.requests.exchanges.get(&flight.call).is_some_and(is_awaited)
+            } else if let Some(call) = flight.call
+                && self.requests.exchanges.get(&call).is_some_and(is_awaited)
                 && session.connected().version.is_v5()
                 && session.has_room_for(QoS::AtLeastOnce, &self.commons)
             {
-                self.write_request(id, flight.call, Some(packet_id), true);
+                self.write_request(id, call, Some(packet_id), true);
             }
         }
         self.offer_to_awaiting(id, None);

@@ -89,12 +89,13 @@ impl Shard {
             expiry_seconds: record.expiry_seconds,
             // The time of a crash is unknown, and too early a guess would expire the session.
             disconnected_at: Some(record.disconnected_at.unwrap_or(self.commons.now)),
-            outbox: crate::session::Outbox::new(self.commons.now),
+
             ..Session::new(Arc::clone(&record.client_id), client, Some(queue.id), record.created_at)
         };
         session
             .outbox
             .restore(queue.positions.clone(), record.disconnected_at.map(|_| record.unsent_from));
+        session.restore_request_ids(record.reserved_request_ids);
         session
     }
 

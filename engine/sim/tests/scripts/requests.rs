@@ -246,6 +246,16 @@ fn on_resume_an_unfinished_qos_2_request_is_released() {
 }
 
 #[test]
+fn after_a_power_cut_an_unfinished_qos_2_request_is_released() {
+    let (mut cluster, login, device) = with_device(|login| login.lasting(60));
+    ask(&mut cluster, request("1", QOS_2));
+    let id = only_post(&mut cluster, device).id.expect("QoS 2 has an id");
+    cluster.restart(default_setup(4).topology, 0, millis(100));
+    let device = cluster.join(&login);
+    assert_eq!(cluster.read(device), [Seen::Ack(AckKind::PubRel, id, ReasonCode::SUCCESS)]);
+}
+
+#[test]
 fn a_device_that_cannot_take_a_request_makes_it_undeliverable() {
     let undeliverable = |why| Some(Outcome::Undeliverable(why));
     let (mut cluster, _, device) = with_device(|login| {

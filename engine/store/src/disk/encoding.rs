@@ -104,6 +104,7 @@ impl Stored for u64 {
 }
 
 stored_as_integer!(u8, u64::from, Some);
+stored_as_integer!(u16, u64::from, Some);
 stored_as_integer!(u32, u64::from, Some);
 stored_as_integer!(usize, |length| length as u64, Some);
 stored_as_integer!(bool, u64::from, |tag: u8| (tag < 2).then_some(tag == 1));
@@ -126,7 +127,8 @@ stored_record!(SubscriptionRecord: filter, has_expression, options, identifier);
 stored_record!(WillRecord: message, delay_seconds, expiry_seconds);
 stored_record!(Unrouted: id, message, served);
 stored_record!(
-    SessionRecord: client_id, user, expiry_seconds, created_at, disconnected_at, unsent_from, will
+    SessionRecord: client_id, user, expiry_seconds, created_at, disconnected_at, unsent_from,
+    reserved_request_ids, will
 );
 
 impl<T: Stored> Stored for Option<T> {

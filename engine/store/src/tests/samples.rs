@@ -18,6 +18,7 @@ pub fn session(disconnected_at: Option<u64>, unsent_from: u64) -> SessionRecord 
         created_at: Timestamp(1),
         disconnected_at: disconnected_at.map(Timestamp),
         unsent_from,
+        reserved_request_ids: 0,
         will: None,
     }
 }

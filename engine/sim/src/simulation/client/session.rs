@@ -152,7 +152,7 @@ impl Client {
         if !is_present && !visit.is_clean {
             self.begin_session(visit.expiry_seconds, stage);
         }
-        self.forget_request_ids(stage);
+
         (self.is_unanswered, self.must_clean) = (false, false);
         let (now, current) = (stage.cluster.moment(), self.session.as_ref().map(|it| it.life));
         stage.history.visits[index].accepted = Some(now);
@@ -167,17 +167,6 @@ impl Client {
             self.resend(stage);
         } else if stage.habits.has_requests {
             self.subscribe_to_requests(stage);
-        }
-    }
-
-    /// Sync requests are never stored, so a broker that has restarted cannot release their packet
-    /// ids, and avoids them only by chance.
-    fn forget_request_ids(&mut self, stage: &Stage) {
-        const FIRST_REQUEST_ID: u16 = (1 << 15) + 1;
-        let opened = self.last_visit(stage).and_then(|visit| visit.opened);
-        let has_restarted = opened.is_some_and(|at| stage.history.has_restarted_since(at));
-        if let Some(session) = self.session.as_mut().filter(|_| has_restarted) {
-            session.incoming.retain(|id| id.get() < FIRST_REQUEST_ID);
         }
     }
 

@@ -39,6 +39,7 @@ fn full_session(client_id: &str) -> Owner {
         created_at: Timestamp(1_800_000_000_001),
         disconnected_at: Some(Timestamp(1_800_000_000_002)),
         unsent_from: 3,
+        reserved_request_ids: 4,
         will: Some(WillRecord {
             message: full_message("will"),
             delay_seconds: 30,
