@@ -47,5 +47,8 @@ device = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, f"device-{options.id}", p
 device.on_connect = on_connect
 device.on_subscribe = on_subscribe
 device.on_message = on_message
-device.connect(options.host, options.port)
+try:
+    device.connect(options.host, options.port)
+except OSError as error:
+    raise SystemExit(f"cannot reach {options.host}:{options.port}: {error}")
 device.loop_forever()
