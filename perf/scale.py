@@ -325,7 +325,9 @@ def connect_at_once(site, sockets):
 
 def password_storm(stage):
     user, password = map(bytes.decode, credentials(STORM_USERS))
-    pace = {"--rate": 1000, "--duration": f"{STORM_PAIR_SECONDS}s", "--warm-up": "1ms", "--username": user, "--password": password}
+    # With a window of 1, each late message would hold back the next, and their delays would add up.
+    pace = {"--rate": 1000, "--window": 256, "--duration": f"{STORM_PAIR_SECONDS}s", "--warm-up": "1ms"}
+    pace |= {"--username": user, "--password": password}
     with tempfile.NamedTemporaryFile(dir=stage.options.workspace) as file, ExitStack() as sockets:
         file.writelines(map(password_line, range(STORM_USERS + 1)))
         file.flush()
