@@ -13,8 +13,9 @@ use crate::TransportError;
 
 /// Browsers add their cookies to the request.
 const HEAD_BYTES_MAX: usize = 16 << 10;
-/// The standard's name, then those that older clients use.
-const SUBPROTOCOLS: [&str; 4] = ["mqtt", "mqttv3.1", "mqttv3.1.1", "mqttv5"];
+/// The standard's name, then those that older clients use, then EMQX's.
+const SUBPROTOCOLS: [&str; 7] =
+    ["mqtt", "mqttv3.1", "mqttv3.1.1", "mqttv5", "mqtt-v3", "mqtt-v3.1.1", "mqtt-v5"];
 
 #[derive(Default)]
 pub(super) struct Upgrade {
