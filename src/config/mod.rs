@@ -9,6 +9,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use ringmq_access::{AccessSettings, Policy};
@@ -23,6 +24,7 @@ use self::assignment::is_within;
 pub use self::source::Source;
 
 pub const DEFAULT_DATA_DIRECTORY: &str = "ringmq-data";
+const TIMEOUT_MIN: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -73,10 +75,19 @@ impl Config {
             ("max_client_queue_size", mqtt.max_client_queue_size.0 == 0),
             ("max_total_queue_size", mqtt.max_total_queue_size.0 == 0),
             ("max_mqueue_len", mqtt.max_mqueue_len == Some(0)),
-            ("idle_timeout", mqtt.idle_timeout.0.is_zero()),
         ] {
             // In other brokers 0 often means no limit. Here it would refuse everything.
             ensure!(!is_zero, "mqtt.{key} must be above 0; leave it out for its default");
+        }
+        for (key, period) in [
+            ("mqtt.idle_timeout", mqtt.idle_timeout),
+            ("http.read_timeout", self.http.read_timeout),
+            ("http.idle_timeout", self.http.idle_timeout),
+        ] {
+            ensure!(
+                period.0 >= TIMEOUT_MIN,
+                "{key} is {period}, too short for any client; a number without a unit is milliseconds"
+            );
         }
         self.store.check()?;
         self.http.for_gateway().check()?;

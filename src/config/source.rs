@@ -18,13 +18,13 @@ pub struct Source {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The address of the first MQTT listener [default: 127.0.0.1:1883]
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
     mqtt: Option<SocketAddr>,
     /// The address of the HTTP API [default: 127.0.0.1:18083]
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
     http: Option<SocketAddr>,
     /// One shard for each entry, pinned to that CPU, as in 0,1 or 0,0,1,1 [default: every CPU]
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = cpu)]
     cores: Option<Vec<u16>>,
     /// Where the store and the generated credentials are kept [default: ringmq-data]
     #[arg(long, value_name = "DIR")]
@@ -77,6 +77,15 @@ impl Source {
         };
         options.into_iter().filter_map(given).chain(self.assignments.iter().cloned()).collect()
     }
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    text.parse()
+        .map_err(|_| "expected an IP address and a port, as in 127.0.0.1:1883 or [::1]:1883")
+}
+
+fn cpu(text: &str) -> Result<u16, &'static str> {
+    text.parse().map_err(|_| "expected the numbers of CPUs with commas between them, as in 0,1,2")
 }
 
 fn key_part(segment: &Segment) -> String {

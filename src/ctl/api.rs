@@ -61,7 +61,9 @@ impl Api {
         let url = self.local_url();
         let request = Request::builder().method(method).uri(format!("{url}/api/v5/{path}"));
         let request = request.header("authorization", &self.authorization).body("")?;
-        let response = self.agent.run(request).with_context(|| format!("cannot reach {url}"))?;
+        let hint = if url.starts_with("https") { " (mutual TLS needs --client-cert)" } else { "" };
+        let response =
+            self.agent.run(request).with_context(|| format!("cannot reach {url}{hint}"))?;
         let status = response.status();
         if status == StatusCode::NO_CONTENT {
             return Ok(None);

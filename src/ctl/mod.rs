@@ -96,7 +96,7 @@ impl Ranking {
 #[derive(Args)]
 struct Paging {
     /// Rows on a page, at most 10000
-    #[arg(long, default_value_t = 100)]
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     limit: u32,
     /// The page to show
     #[arg(long, default_value_t = 1)]

@@ -76,10 +76,32 @@ impl Default for MqttSettings {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(rename_all = "snake_case", try_from = "SwitchValue")]
 pub enum Switch {
     Enable,
     Disable,
+}
+
+/// EMQX's words, or the boolean that TOML suggests.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected `enable` or `disable`")]
+enum SwitchValue {
+    Word(String),
+    Boolean(bool),
+}
+
+impl TryFrom<SwitchValue> for Switch {
+    type Error = &'static str;
+
+    fn try_from(value: SwitchValue) -> Result<Self, Self::Error> {
+        match value {
+            SwitchValue::Boolean(true) => Ok(Self::Enable),
+            SwitchValue::Boolean(false) => Ok(Self::Disable),
+            SwitchValue::Word(word) if word == "enable" => Ok(Self::Enable),
+            SwitchValue::Word(word) if word == "disable" => Ok(Self::Disable),
+            SwitchValue::Word(_) => Err("expected `enable` or `disable`"),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -77,7 +77,7 @@ impl LiveSettings {
         let saved = json!(Saved { configured: self.configured.clone(), changes });
         let path = self.path.lock().map_err(ApiError::internal)?;
         files::write(&path, &format!("{saved:#}\n")).map_err(ApiError::internal)?;
-        tracing::info!(settings = ?current.values, "the API changed the sync request settings");
+        tracing::info!(settings = %serde_json::json!(current.values), "the API changed the sync request settings");
         self.current.store(current.into());
         Ok(())
     }
