@@ -50,7 +50,7 @@ pub struct Session {
     pub created_at: Timestamp,
     pub disconnected_at: Option<Timestamp>,
     pub timer: Option<Timestamp>,
-    pub arrival: Option<Arrival>,
+    pub arrival: Option<Box<Arrival>>,
     pub departure: Option<Box<Departure>>,
     pub traffic: Traffic,
 }

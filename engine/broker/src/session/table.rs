@@ -14,7 +14,8 @@ pub struct SessionId(u32);
 /// A shard's sessions, by place, by client id and by connection.
 #[derive(Default)]
 pub struct Sessions {
-    slab: Slab<Session>,
+    /// Boxed, so that growing neither stalls the shard nor leaves the old copy resident.
+    slab: Slab<Box<Session>>,
     by_client: HashTable<SessionId>,
     by_connection: Vec<Option<SessionId>>,
 }
@@ -26,7 +27,7 @@ impl Sessions {
 
     pub fn insert(&mut self, session: Session) -> SessionId {
         let hash = session.client.0;
-        let id = SessionId(self.slab.insert(session) as u32);
+        let id = SessionId(self.slab.insert(Box::new(session)) as u32);
         self.by_client.insert_unique(hash, id, |id| self.slab[id.0 as usize].client.0);
         id
     }
@@ -36,12 +37,12 @@ impl Sessions {
         if let Ok(entry) = self.by_client.find_entry(session.client.0, |other| *other == id) {
             entry.remove();
         }
-        session
+        *session
     }
 
     #[inline]
     pub fn get_mut(&mut self, id: SessionId) -> Option<&mut Session> {
-        self.slab.get_mut(id.0 as usize)
+        self.slab.get_mut(id.0 as usize).map(Box::as_mut)
     }
 
     pub fn find(&self, client: ClientHash, client_id: &str) -> Option<SessionId> {
@@ -91,7 +92,7 @@ impl Sessions {
         (cursor..self.slab.capacity()).find(|&index| {
             let is_spent = steps >= steps_max.max(1);
             if !is_spent {
-                steps += self.slab.get(index).map_or(1, &mut visit);
+                steps += self.slab.get(index).map_or(1, |session| visit(session));
             }
             is_spent
         })

@@ -45,14 +45,14 @@ impl Shard {
         session.disconnected_at = None;
         // This drops a will that was still waiting out its delay [MQTT-3.1.3-9].
         session.will = hello.will.take();
-        session.arrival = Some(Arrival {
+        session.arrival = Some(Box::new(Arrival {
             at: now,
             endpoint,
             username: hello.username.take(),
             version: hello.version,
             keep_alive_seconds: hello.keep_alive_seconds,
             clean_start: hello.clean_start,
-        });
+        }));
         session.save(&mut self.commons.journal);
 
         let connection =

@@ -13,6 +13,12 @@ use crate::session::{ConnectionKey, SessionId};
 use crate::timers::Timer;
 
 impl Shard {
+    /// The memory that a connection's next input will touch, for the caller to prefetch.
+    #[inline]
+    pub fn state_of(&self, connection: ConnectionId) -> Option<&impl Sized> {
+        self.sessions.of_connection(connection).map(|id| &self.sessions[id])
+    }
+
     pub fn handle_bytes(&mut self, connection: ConnectionId, bytes: &[u8]) {
         let Some(id) = self.sessions.of_connection(connection) else { return };
         let session = &mut self.sessions[id];

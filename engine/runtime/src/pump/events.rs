@@ -12,18 +12,12 @@ use super::{
 };
 use crate::Setback;
 
-const PREFETCH_DISTANCE: usize = 6;
+const PREFETCH_DISTANCE: usize = 4;
 
 impl Pump {
     #[inline]
     pub(super) fn handle_event(&mut self, event: Event) {
-        let upcoming = self.sockets.ring.socket_ahead(PREFETCH_DISTANCE);
-        if let Some(Slot { owner: Owner::Stream(pipe), .. }) =
-            upcoming.and_then(|socket| self.sockets.slots.get(socket))
-        {
-            prefetch(&**pipe);
-        }
-
+        self.prefetch_upcoming();
         match event {
             Event::Received { socket, chunk } => self.receive(socket, &chunk),
             Event::Sent { socket, buffer } => self.note_sent(socket, buffer),
@@ -33,6 +27,15 @@ impl Pump {
             Event::Accepted { .. } | Event::AcceptFailed { .. } => {
                 unreachable!("this ring has no listener")
             }
+        }
+    }
+
+    #[inline]
+    fn prefetch_upcoming(&self) {
+        let Some(socket) = self.sockets.ring.socket_ahead(PREFETCH_DISTANCE) else { return };
+        match self.sockets.slots.get(socket) {
+            Some(Slot { owner: Owner::Stream(pipe), .. }) => prefetch(&**pipe),
+            _ => self.shard.state_of(connection_of(socket)).into_iter().for_each(prefetch),
         }
     }
 
