@@ -51,6 +51,11 @@ impl Group {
         self.presence.iter().map(count).sum()
     }
 
+    /// Whether a QoS 1 or 2 message for it may need the store.
+    pub fn is_durable(&self) -> bool {
+        self.has_backlog || self.total(|shard| shard.stored) > 0
+    }
+
     /// Whether a page of backlog would find room.
     pub fn is_ready(&self, strategy: SharedStrategy) -> bool {
         self.total(Presence::ready) > 0

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use ringmq_codec::{
-    ConnAck, Connect, Frame, Packet, PacketType, PropertyId, PropertyList, ReasonCode, Version,
-    Violation, Will, topic,
+    ConnAck, Connect, Frame, Packet, PacketType, Properties, PropertyId, PropertyList, ReasonCode,
+    Version, Violation, Will, topic,
 };
 use ringmq_model::storage::WillRecord;
 use ringmq_model::{MessageRef, MqttSettings};
@@ -181,7 +181,7 @@ impl Refusal {
 pub(crate) fn encode_with_reason(
     reason: &str,
     packet_size_max: u32,
-    encode: impl Fn(ringmq_codec::Properties<'_>) -> Vec<u8>,
+    encode: impl Fn(Properties<'_>) -> Vec<u8>,
 ) -> Vec<u8> {
     const REASON_BYTES_MAX: usize = 512;
     if !reason.is_empty() {
@@ -192,5 +192,5 @@ pub(crate) fn encode_with_reason(
             return packet;
         }
     }
-    encode(Default::default())
+    encode(Properties::default())
 }

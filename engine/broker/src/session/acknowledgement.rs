@@ -2,7 +2,7 @@
 
 use ringmq_codec::{Ack, AckKind, ReasonCode, Violation};
 use ringmq_model::storage::Change;
-use ringmq_model::{CallId, Counter};
+use ringmq_model::{CallId, Counter, QueueId};
 
 use super::Session;
 use super::outbox::POSITION_IDS;
@@ -127,11 +127,7 @@ impl Session {
 
     /// Records a change if the session is stored, and returns whether it is.
     #[inline]
-    pub fn record(
-        &self,
-        commons: &mut Commons,
-        change: impl FnOnce(ringmq_model::QueueId) -> Change,
-    ) -> bool {
+    pub fn record(&self, commons: &mut Commons, change: impl FnOnce(QueueId) -> Change) -> bool {
         self.queue.map(|queue| commons.journal.record(change(queue))).is_some()
     }
 }

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use ringmq_model::{Author, CallId, Message, MessageId, MessageRef, Outcome};
+use ringmq_model::{Author, CallId, Counter, Message, MessageId, MessageRef, Outcome};
 
 use super::Shard;
 use crate::fence::{Lane, Stage, Waiter};
@@ -160,7 +160,7 @@ impl Shard {
         if let Sequel::Answer(call) = sequel
             && self.has_no_room_for(&parcel.message)
         {
-            self.commons.count(ringmq_model::Counter::RefusedStoreFull);
+            self.commons.count(Counter::RefusedStoreFull);
             return self.answer(call, Outcome::StoreFull);
         }
         let path = self.path_of(&parcel.message);

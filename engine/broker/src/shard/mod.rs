@@ -15,6 +15,7 @@ mod input;
 mod inspect;
 mod peers;
 mod publish;
+mod reply;
 mod restore;
 mod retained;
 mod route;

@@ -1,5 +1,7 @@
 //! Takes an admitted message to every subscriber, group and shard that wants it.
 
+use std::sync::Arc;
+
 use ringmq_codec::QoS;
 use ringmq_model::storage::Change;
 use ringmq_model::{Author, Counter, MessageId, MessageRef, Retained, ShardId, ShardSet};
@@ -100,11 +102,8 @@ impl Shard {
     fn may_be_queued_in_store(&self, message: &MessageRef<'_>) -> bool {
         message.qos.is_acknowledged() && {
             let matches = self.routes.matches(message);
-            let is_durable = |&group| {
-                let group: &crate::group::Group = &self.groups[group];
-                group.has_backlog || group.total(|shard| shard.stored) > 0
-            };
-            matches.is_durable || matches.groups.iter().any(is_durable)
+            matches.is_durable
+                || matches.groups.iter().any(|&group| self.groups[group].is_durable())
         }
     }
 
@@ -207,7 +206,7 @@ impl Subscriber {
         &self,
         session: &mut Session,
         parcel: &mut Parcel<'_>,
-        group: Option<&std::sync::Arc<str>>,
+        group: Option<&Arc<str>>,
         is_paced: bool,
         commons: &mut Commons,
     ) {

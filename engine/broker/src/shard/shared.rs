@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use ringmq_model::storage::Change;
-use ringmq_model::{Counter, ShardId, ShardSet, Timestamp};
+use ringmq_model::{Counter, ShardId, ShardSet, SharedStrategy, Timestamp};
 
 use super::Shard;
 use crate::group::{GroupId, Presence};
@@ -205,10 +205,8 @@ impl Shard {
             .map(|index| group.online.at(index))
             .filter(|member| sessions[member.session].may_receive(parcel.message.topic));
         let is_ready = |member: &&Subscriber| sessions[member.session].outbox.congestion.is_none();
-        let ready = readers
-            .clone()
-            .find(is_ready)
-            .filter(|_| strategy == ringmq_model::SharedStrategy::RoundRobin);
+        let ready =
+            readers.clone().find(is_ready).filter(|_| strategy == SharedStrategy::RoundRobin);
         let Some(member) = ready.or_else(|| readers.next()) else {
             errand.denied.set(self.id, group.online.len() > 0);
             return Some(errand);

@@ -10,6 +10,7 @@ use ringmq_model::storage::{Change, SubscriptionRecord};
 use ringmq_model::{Counter, ShardId, Switch};
 
 use super::Shard;
+use super::publish::STORE_FULL;
 use crate::fence::Stage;
 use crate::hello::encode_with_reason;
 use crate::link::Item;
@@ -87,7 +88,7 @@ impl Shard {
             ));
         }
         if is_new && session.queue.is_some() && self.commons.journal.is_full {
-            return Err((ReasonCode::QUOTA_EXCEEDED, super::publish::STORE_FULL.reason.into()));
+            return Err((ReasonCode::QUOTA_EXCEEDED, STORE_FULL.reason.into()));
         }
 
         let has_expression = selector.expression.is_some();
