@@ -47,8 +47,7 @@ impl Shard {
         // A full store cannot refuse an event, so offline subscribers miss it instead.
         let qos = if self.commons.journal.is_full { QoS::AtMostOnce } else { QoS::AtLeastOnce };
         let message = MessageRef { topic: name.as_bytes(), qos, ..MessageRef::default() };
-        if topic::check_name(message.topic).is_err() || !self.routes.matches(&message).has_audience
-        {
+        if topic::check_name(message.topic).is_err() || !self.has_audience(&message) {
             return;
         }
         let mut fields = own_fields(session, arrival);
