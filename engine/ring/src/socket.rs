@@ -186,24 +186,24 @@ impl Ring {
         if socket.send.is_some() {
             return;
         }
-        match (socket.phase, socket.receive) {
-            (Phase::Releasing, Receive::Idle | Receive::Ended)
-            | (Phase::Flushing | Phase::Lingering, Receive::Ended) => {
-                socket.finished = true;
-                self.events.push_back(Queued::Finished(id));
-            }
-            (Phase::Flushing, _) => {
-                socket.shut_down(Shutdown::Write);
-                socket.phase = Phase::Lingering;
-            }
-            _ => {}
+        if socket.phase == Phase::Flushing {
+            // Even after the peer's EOF. Closing sends no FIN while the kernel holds the file,
+            // and one of its workers may still do that for a send that has completed.
+            socket.shut_down(Shutdown::Write);
+            socket.phase = Phase::Lingering;
+        }
+        if let (Phase::Releasing, Receive::Idle | Receive::Ended)
+        | (Phase::Lingering, Receive::Ended) = (socket.phase, socket.receive)
+        {
+            socket.finished = true;
+            self.events.push_back(Queued::Finished(id));
         }
     }
 
     /// Frees a finished socket's id. A released one yields its descriptor.
     pub(crate) fn finish(&mut self, id: SocketId) -> Option<Event> {
         let socket = &mut self.sockets[id.index()];
-        if socket.phase.is_closed() && (socket.send.is_some() || socket.receive != Receive::Ended) {
+        if socket.phase == Phase::Flushing {
             // It was closed after its release had finished, so the close starts only now.
             socket.finished = false;
             let deadline = Instant::now() + self.linger;

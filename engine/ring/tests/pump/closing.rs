@@ -1,4 +1,4 @@
-use std::{io::Write, thread, time::Duration};
+use std::{io::Write, net::Shutdown, thread, time::Duration};
 
 use ringmq_codec::WireBuffer;
 use ringmq_ring::{Event, Ring, RingConfig};
@@ -19,6 +19,21 @@ fn a_refusal_can_be_read_despite_unread_input() {
     ring.close(socket, b"refused".to_vec().into());
     finish_closing(&mut ring);
     assert_eq!(client.join().unwrap(), b"first, refused");
+}
+
+#[test]
+fn a_peer_that_ended_first_sees_the_end_while_the_file_is_still_held() {
+    for last in [&b""[..], b"bye"] {
+        let mut ring = ring();
+        let (socket, peer) = connect(&mut ring);
+        // A copy of the descriptor stands in for a worker of the kernel.
+        let _held = ring.fd(socket).try_clone_to_owned().unwrap();
+        peer.shutdown(Shutdown::Write).unwrap();
+        assert!(matches!(next(&mut ring), Event::Ended { .. }));
+        ring.close(socket, last.to_vec().into());
+        finish_closing(&mut ring);
+        assert_eq!(read_to_end(peer), last);
+    }
 }
 
 #[test]
