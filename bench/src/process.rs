@@ -1,12 +1,13 @@
-//! What a process costs, from /proc.
+//! What a process costs.
 
-use std::{fs, path::Path};
+use std::{fs, time::Duration};
 
 use anyhow::{Context, Result};
+use nix::{time::ClockId, unistd::Pid};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {
-    /// The run time of all living threads.
+    /// The run time of all threads, also of those that have ended.
     pub cpu_nanoseconds: u64,
     /// The kernel's coarser split of that time.
     pub user_ticks: u64,
@@ -16,25 +17,19 @@ pub struct Usage {
 
 impl Usage {
     pub fn of(pid: u32) -> Result<Self> {
-        Self::read(Path::new(&format!("/proc/{pid}")))
+        Self::read(pid)
             .with_context(|| format!("cannot read the CPU time and memory of process {pid}"))
     }
 
-    fn read(directory: &Path) -> Result<Self> {
-        let mut cpu_nanoseconds = 0;
-        for task in fs::read_dir(directory.join("task"))? {
-            // A thread may end between the listing and the read.
-            if let Ok(schedstat) = fs::read_to_string(task?.path().join("schedstat")) {
-                cpu_nanoseconds += field(&schedstat, 0)?;
-            }
-        }
-        let stat = fs::read_to_string(directory.join("stat"))?;
+    fn read(pid: u32) -> Result<Self> {
+        let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
+        let cpu_clock = ClockId::pid_cpu_clock_id(Pid::from_raw(pid.try_into()?))?;
         // The command's name may hold spaces and parentheses.
         let (_, after_name) = stat.rsplit_once(')').context("stat has no command name")?;
-        let status = fs::read_to_string(directory.join("status"))?;
+        let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
         let (_, resident) = status.split_once("VmRSS:").context("the process has ended")?;
         Ok(Self {
-            cpu_nanoseconds,
+            cpu_nanoseconds: Duration::from(cpu_clock.now()?).as_nanos() as u64,
             user_ticks: field(after_name, 11)?,
             kernel_ticks: field(after_name, 12)?,
             resident_bytes: field(resident, 0)? * 1024,
@@ -44,4 +39,19 @@ impl Usage {
 
 fn field(text: &str, index: usize) -> Result<u64> {
     Ok(text.split_whitespace().nth(index).context("a field is missing")?.parse()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_time_of_a_thread_that_has_ended_still_counts() {
+        const WORK: Duration = Duration::from_millis(20);
+        let total = || Usage::of(std::process::id()).unwrap().cpu_nanoseconds;
+        let before = total();
+        let worked = || Duration::from(ClockId::CLOCK_THREAD_CPUTIME_ID.now().unwrap());
+        std::thread::spawn(move || while worked() < WORK {}).join().unwrap();
+        assert!(Duration::from_nanos(total() - before) >= WORK / 2);
+    }
 }
