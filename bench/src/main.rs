@@ -7,6 +7,7 @@ mod client;
 mod engines;
 mod options;
 mod process;
+mod progress;
 mod report;
 mod run;
 mod schedule;

@@ -1,6 +1,6 @@
 //! Drives a load through warm-up, measurement and drain.
 
-use std::{io::IsTerminal, ops::Range, time::Duration};
+use std::{ops::Range, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 
@@ -9,6 +9,7 @@ use crate::{
     engines::{Crowd, Rest},
     options::Options,
     process::Usage,
+    progress::Progress,
     report::{Measurement, Sample},
     shapes::Parameters,
     tally::{Tally, Time},
@@ -16,7 +17,6 @@ use crate::{
 
 /// How often a quiet run looks at its clocks.
 const SLEEP_MAX: Duration = Duration::from_millis(100);
-const PROGRESS_INTERVAL: Time = 1_000_000_000;
 
 pub trait Load: Handler {
     /// Starts all the work that there is room for. Returns when more falls due, if it is paced.
@@ -114,16 +114,18 @@ impl<'a> Run<'a> {
         let start = self.tally.tick();
         let mut progress = Progress::new(phase, &self.tally, self.shows_progress);
         // Repeats and pings are no progress, or a broker could keep a run going for ever.
-        let mut last_advance = (start, (0, 0));
+        let (mut counts_seen, mut advanced_at) = ((0, 0), start);
         loop {
             let now = self.tally.tick();
             let is_settled = load.outstanding() == 0 && self.clients.is_settled();
             let mut sleep = SLEEP_MAX;
             match until {
-                Until::Elapsed(length) => match length.checked_sub(nanoseconds(now - start)) {
-                    Some(rest) => sleep = sleep.min(rest),
-                    None => return Ok(()),
-                },
+                Until::Elapsed(length) => {
+                    sleep = sleep.min(length.saturating_sub(Duration::from_nanos(now - start)));
+                    if sleep.is_zero() {
+                        return Ok(());
+                    }
+                }
                 Until::Done | Until::Drained if is_settled => return Ok(()),
                 Until::Told(is_over) if is_over() => {
                     until = Until::Drained;
@@ -132,17 +134,17 @@ impl<'a> Run<'a> {
                 _ => {}
             }
 
-            let advance = (self.tally.completed, self.clients.acknowledgements());
-            if is_settled || advance != last_advance.1 {
-                last_advance = (now, advance);
-            } else if nanoseconds(now - last_advance.0) > self.parameters.patience {
+            let counts = (self.tally.completed, self.clients.acknowledgements());
+            if is_settled || counts != counts_seen {
+                (counts_seen, advanced_at) = (counts, now);
+            } else if Duration::from_nanos(now - advanced_at) > self.parameters.patience {
                 return self.give_up(phase, load.outstanding());
             }
 
             if !matches!(until, Until::Drained)
                 && let Some(due) = load.offer(&mut self.clients, now)?
             {
-                sleep = sleep.min(nanoseconds(due.saturating_sub(now)));
+                sleep = sleep.min(Duration::from_nanos(due.saturating_sub(now)));
             }
             self.clients.turn(sleep, load, &mut self.tally)?;
             progress.update(&self.tally);
@@ -165,47 +167,6 @@ impl<'a> Run<'a> {
             }
             let mut crowd = Crowd::new(0..sessions.len(), |index| sessions[index].clone());
             self.drive("ending sessions", &mut crowd, Until::Done)?;
-        }
-    }
-}
-
-fn nanoseconds(count: Time) -> Duration {
-    Duration::from_nanos(count)
-}
-
-/// A line on stderr each second, which a terminal shows in one place.
-struct Progress<'a> {
-    phase: &'a str,
-    is_on: bool,
-    in_place: bool,
-    start: Time,
-    last: (Time, u64),
-}
-
-impl<'a> Progress<'a> {
-    fn new(phase: &'a str, tally: &Tally, is_on: bool) -> Self {
-        Self { phase, is_on, in_place: false, start: tally.now, last: (tally.now, tally.completed) }
-    }
-
-    fn update(&mut self, tally: &Tally) {
-        let (time, completed) = self.last;
-        if self.is_on && tally.now - time >= PROGRESS_INTERVAL {
-            let rate = (tally.completed - completed) as f64 / (tally.now - time) as f64 * 1e9;
-            let seconds = nanoseconds(tally.now - self.start).as_secs();
-            self.in_place = std::io::stderr().is_terminal();
-            let (before, after) = if self.in_place { (CLEAR_LINE, "") } else { ("", "\n") };
-            eprint!("{before}{seconds:>4} s  {}: {rate:.0}/s{after}", self.phase);
-            self.last = (tally.now, tally.completed);
-        }
-    }
-}
-
-const CLEAR_LINE: &str = "\r\x1b[K";
-
-impl Drop for Progress<'_> {
-    fn drop(&mut self) {
-        if self.in_place {
-            eprint!("{CLEAR_LINE}");
         }
     }
 }

@@ -1,8 +1,6 @@
 //! When each source of load may send.
 
-use crate::tally::Time;
-
-const SECOND: u128 = 1_000_000_000;
+use crate::tally::{SECOND, Time};
 
 /// In a closed loop a source sends whenever it has room. With a rate, the sources take turns on a
 /// fixed timetable. A send that is held up keeps its time on that table and its latency counts
@@ -36,7 +34,7 @@ impl Schedule {
             return None;
         }
         let elapsed = now - *self.start.get_or_insert(now);
-        let due = (u128::from(elapsed) * u128::from(self.rate) / SECOND) as u64 + 1;
+        let due = (u128::from(elapsed) * u128::from(self.rate) / u128::from(SECOND)) as u64 + 1;
         let sources = self.is_awake.len();
         for turn in (self.due..due).take(sources) {
             self.wake(turn as usize % sources);
@@ -63,7 +61,8 @@ impl Schedule {
     }
 
     fn time_of(&self, turn: u64) -> Time {
-        self.start.unwrap_or(0) + (u128::from(turn) * SECOND).div_ceil(self.rate.into()) as Time
+        let offset = (u128::from(turn) * u128::from(SECOND)).div_ceil(self.rate.into());
+        self.start.unwrap_or(0) + offset as Time
     }
 }
 

@@ -8,7 +8,8 @@ use serde::Serialize;
 /// Nanoseconds since the run began.
 pub type Time = u64;
 
-const LATENCY_MAX: u64 = 3600 * 1_000_000_000;
+pub const SECOND: Time = 1_000_000_000;
+const LATENCY_MAX: Time = 3600 * SECOND;
 
 /// What makes a run not count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]

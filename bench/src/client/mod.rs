@@ -19,7 +19,7 @@ pub use session::{Profile, Signal};
 
 use crate::{
     options::Target,
-    tally::{Tally, Time},
+    tally::{SECOND, Tally, Time},
 };
 
 /// Descriptors for the rings, /proc and the standard streams.
@@ -203,7 +203,7 @@ impl<'a> Clients<'a> {
     }
 
     fn keep_alive(&mut self, now: Time) {
-        if now - self.last_ping < Time::from(self.keep_alive_seconds) * 1_000_000_000 / 2 {
+        if now - self.last_ping < Time::from(self.keep_alive_seconds) * SECOND / 2 {
             return;
         }
         self.last_ping = now;

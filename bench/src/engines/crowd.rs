@@ -7,18 +7,17 @@ use anyhow::{Context, Result};
 use super::{flow::Flow, idle_filter, subscriber};
 use crate::{
     client::{Clients, Handler, Profile, Signal},
-    report::Measurement,
     run::{Load, Run, Until},
     schedule::Schedule,
     shapes::Topology,
-    tally::{Faults, Tally, Time},
+    tally::{Faults, SECOND, Tally, Time},
 };
 
 /// Fits the shortest accept queue among common brokers, which is Mosquitto's 100.
 pub const HANDSHAKES_MAX: usize = 64;
 /// Opening a socket takes a while, and those already open should not wait for thousands more.
 const OPENS_PER_TURN_MAX: usize = 256;
-const RETRY_DELAY: Time = 500_000_000;
+const RETRY_DELAY: Time = SECOND / 2;
 
 /// Connects clients until all are ready.
 pub struct Crowd<F> {
@@ -155,33 +154,45 @@ pub fn storm(run: &mut Run) -> Result<()> {
     // A side that fails drops its sender, so the other never waits for it.
     let (warming_up, warmed_up) = mpsc::channel::<()>();
     let (storming, stormed) = mpsc::channel::<()>();
-    thread::scope(|scope| {
-        let bystanders = scope.spawn(move || -> Result<(Vec<Measurement>, Faults)> {
+    let mut bystander_faults = Faults::default();
+    let (outcome, bystanders) = thread::scope(|scope| {
+        let faults = &mut bystander_faults;
+        let bystanders = scope.spawn(move || {
             let mut run = Run { shows_progress: false, ..Run::new(options, parameters)? };
-            let mut flow = Flow::connect(&mut run, Topology::Pairs)?;
-            run.drive("warming up", &mut flow, Until::Elapsed(options.warm_up))?;
-            warming_up.send(())?;
-            let is_over = || stormed.try_recv() != Err(mpsc::TryRecvError::Empty);
-            run.measure("deliveries", &mut flow, Until::Told(&is_over))?;
-            flow.clean_up(&mut run)?;
-            run.disconnect()?;
-            Ok((run.measurements, run.tally.faults))
+            let outcome = stand_by(&mut run, warming_up, stormed);
+            *faults = run.tally.faults;
+            outcome.map(|()| run.measurements)
         });
         let outcome = match warmed_up.recv() {
             Ok(()) => run.measure("connections", &mut crowd, Until::Done),
             Err(_) => Ok(()),
         };
         drop(storming);
-        let bystanders = bystanders.join().expect("the bystanders do not panic");
-        outcome?;
-        let (measurements, faults) = bystanders.context("the pair beside the storm")?;
-        run.tally.faults = faults;
-        run.measurements[0].retries = Some(crowd.retries);
-        for mut measurement in measurements {
-            // The broker's time went to the storm.
-            measurement.broker = None;
-            run.measurements.push(measurement);
-        }
-        Ok(())
-    })
+        (outcome, bystanders.join().expect("the bystanders do not panic"))
+    });
+    outcome?;
+    run.tally.faults = bystander_faults;
+    let measurements = bystanders.context("the pair beside the storm")?;
+    run.measurements[0].retries = Some(crowd.retries);
+    for mut measurement in measurements {
+        // The broker's time went to the storm.
+        measurement.broker = None;
+        run.measurements.push(measurement);
+    }
+    Ok(())
+}
+
+/// Runs the bystanders: says when they are warm, and measures them until the storm is over.
+fn stand_by(
+    run: &mut Run,
+    warming_up: mpsc::Sender<()>,
+    stormed: mpsc::Receiver<()>,
+) -> Result<()> {
+    let mut flow = Flow::connect(run, Topology::Pairs)?;
+    run.drive("warming up", &mut flow, Until::Elapsed(run.options.warm_up))?;
+    warming_up.send(())?;
+    let is_over = || stormed.try_recv() != Err(mpsc::TryRecvError::Empty);
+    run.measure("deliveries", &mut flow, Until::Told(&is_over))?;
+    flow.clean_up(run)?;
+    run.disconnect()
 }

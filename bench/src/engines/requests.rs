@@ -38,8 +38,10 @@ fn request_id(caller: usize, number: u64) -> RequestId {
 
 pub fn run(run: &mut Run) -> Result<()> {
     let (parameters, prefix) = (run.parameters, run.prefix.clone());
+    let request_topic = |device| format!("{prefix}/{device}/request");
+    let reply_topic = |caller| format!("{prefix}/reply/{caller}");
     let devices = run.connect(parameters.subscribers, |device| {
-        subscriber(parameters, vec![format!("{prefix}/{device}/request")])
+        subscriber(parameters, vec![request_topic(device)])
     })?;
     let fresh =
         |level| if parameters.fresh_response_topics { format!("/{level}") } else { "".into() };
@@ -48,7 +50,7 @@ pub fn run(run: &mut Run) -> Result<()> {
         run.clients.reserve(parameters.publishers)?
     } else {
         run.connect(parameters.publishers, |caller| Profile {
-            filters: vec![format!("{prefix}/reply/{caller}{}", fresh("+"))],
+            filters: vec![reply_topic(caller) + &fresh("+")],
             ..Profile::new(Version::V5)
         })?
     };
@@ -56,12 +58,12 @@ pub fn run(run: &mut Run) -> Result<()> {
     let payload = HOLE.to_owned() + &".".repeat(parameters.payload - HOLE.len());
     let template = |caller| {
         let device = caller % devices.len();
-        let topic = format!("{prefix}/{device}/request");
+        let topic = request_topic(device);
         if over_http {
             let response_topic = format!("{prefix}/{device}/response{}", fresh(HOLE));
             http_template(run, &topic, &response_topic, &payload)
         } else {
-            let response_topic = format!("{prefix}/reply/{caller}{}", fresh(HOLE));
+            let response_topic = reply_topic(caller) + &fresh(HOLE);
             mqtt_template(parameters, &topic, &response_topic, &payload)
         }
     };
