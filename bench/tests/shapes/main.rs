@@ -16,25 +16,49 @@ use ringmq_codec::{
 };
 use serde_json::{Value, json};
 
+const TOO_SHORT: &str = "raise --duration";
+
 fn command(broker: &Broker, arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_ringmq-bench"));
     command.args(arguments.split(' ')).args(["--json", "--mqtt", &broker.address.to_string()]);
+    if !arguments.contains("--warm-up") {
+        command.args(["--warm-up", "0s"]);
+    }
     command
 }
 
-fn bench(broker: &Broker, arguments: &str) -> Value {
-    let pid = std::process::id().to_string();
-    let mut command = command(broker, arguments);
-    let output = command.args(["--warm-up", "0s", "--duration", "300ms", "--pid", &pid]).output();
-    let output = output.unwrap();
+fn bench_for(milliseconds: u64, broker: &Broker, arguments: &str) -> Value {
+    let timed = format!("{arguments} --duration {milliseconds}ms --pid {}", std::process::id());
+    let output = command(broker, &timed).output().unwrap();
     let report: Value = serde_json::from_slice(&output.stdout)
         .unwrap_or_else(|_| panic!("{arguments}: {}", String::from_utf8_lossy(&output.stderr)));
     assert_eq!(report["ok"], output.status.success());
     report
 }
 
+/// Runs against a fresh broker, and again for longer if the machine was too slow to measure
+/// anything in the time.
+fn bench_with_broker(fault: Fault, arguments: &str) -> (Value, Broker) {
+    [200, 2000, 20_000]
+        .into_iter()
+        .map(|milliseconds| {
+            let broker = Broker::start(fault);
+            (bench_for(milliseconds, &broker, arguments), broker)
+        })
+        .find(|(report, _)| !error_of(report).contains(TOO_SHORT))
+        .unwrap_or_else(|| panic!("{arguments}: nothing was completed"))
+}
+
+fn bench(fault: Fault, arguments: &str) -> Value {
+    bench_with_broker(fault, arguments).0
+}
+
+fn error_of(report: &Value) -> &str {
+    report["error"].as_str().unwrap_or_default()
+}
+
 fn faults(fault: Fault, arguments: &str) -> Value {
-    let report = bench(&Broker::start(fault), arguments);
+    let report = bench(fault, arguments);
     assert_eq!(report["ok"], false);
     json!([report["lost"], report["repeated"], report["reordered"]])
 }
@@ -57,8 +81,7 @@ fn every_engine_passes_a_correct_broker_and_leaves_nothing_retained() {
         "storm --clients 20",
         "retained --topics 200 --publishers 2",
     ] {
-        let broker = Broker::start(Fault::None);
-        let report = bench(&broker, arguments);
+        let (report, broker) = bench_with_broker(Fault::None, arguments);
         assert_eq!(report["ok"], true, "{report}");
         let headline = &report["results"][0];
         assert!(headline["count"].as_u64() > Some(0), "{report}");
@@ -70,10 +93,18 @@ fn every_engine_passes_a_correct_broker_and_leaves_nothing_retained() {
 
 #[test]
 fn a_lost_message_fails_the_run() {
-    for shape in ["pipelined --pairs 1", "fan-out --subscribers 2", "requests-mqtt --pairs 1"] {
-        let arguments = format!("{shape} --window 8 --patience 2s");
-        assert_eq!(faults(Fault::Lose, &arguments)[0], 1, "{shape}");
-    }
+    // Each waits out the default patience, since with less a slow machine would pass for a loss.
+    thread::scope(|scope| {
+        for arguments in [
+            "pipelined --pairs 1 --window 8",
+            "fan-out --subscribers 2 --window 8",
+            "requests-mqtt --pairs 1 --window 8",
+            // The pair beside the storm loses it while warming up.
+            "storm --clients 1 --rate 0 --window 8 --warm-up 60s --patience 10s",
+        ] {
+            scope.spawn(move || assert_eq!(faults(Fault::Lose, arguments)[0], 1, "{arguments}"));
+        }
+    });
 }
 
 #[test]
@@ -95,17 +126,15 @@ fn a_broker_that_refuses_or_stalls_ends_the_run_with_the_cause() {
         (Fault::Silence, "ping-pong --patience 100ms", "no progress for 100ms"),
         (Fault::Silence, "storm --clients 5 --patience 100ms", "no progress for 100ms"),
     ] {
-        let report = bench(&Broker::start(fault), arguments);
-        assert!(report["error"].as_str().unwrap().contains(cause), "{report}");
+        let report = bench(fault, arguments);
+        assert!(error_of(&report).contains(cause), "{report}");
     }
 }
 
 #[test]
 fn a_run_that_measured_nothing_does_not_count() {
-    let broker = Broker::start(Fault::None);
-    let output = command(&broker, "ping-pong --warm-up 0s --duration 0s").output().unwrap();
-    assert!(!output.status.success());
-    assert!(String::from_utf8_lossy(&output.stdout).contains("raise --duration"));
+    let report = bench_for(0, &Broker::start(Fault::None), "ping-pong");
+    assert!(report["ok"] == false && error_of(&report).contains(TOO_SHORT), "{report}");
 }
 
 #[test]
@@ -156,12 +185,12 @@ fn gateway(reply: fn(&str) -> String) -> String {
 fn http_callers_match_each_reply_to_its_request() {
     let call = |reply| {
         let arguments = format!("requests --pairs 3 --api-key k:s --http {}", gateway(reply));
-        bench(&Broker::start(Fault::None), &arguments)
+        bench(Fault::None, &arguments)
     };
     let report = call(str::to_owned);
     assert!(report["ok"] == true && report["results"][0]["count"].as_u64() > Some(0), "{report}");
     let report = call(|payload| payload.replacen('0', "f", 1));
-    assert!(report["error"].as_str().unwrap().contains("the reply to another"), "{report}");
+    assert!(error_of(&report).contains("the reply to another"), "{report}");
 }
 
 #[test]
