@@ -1,8 +1,8 @@
 //! `POST /publish` and `POST /publish/bulk`. They answer when a PUBACK would leave.
 
 use hyper::StatusCode;
-use ringmq_codec::{PropertyId, PropertyList};
-use ringmq_model::{Call, Message, MessageRef, MqttSettings, Outcome};
+use ringmq_codec::{PropertyId, PropertyList, ReasonCode};
+use ringmq_model::{Call, Message, MessageRef, MqttSettings, Outcome, Timestamp};
 use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -15,6 +15,7 @@ use crate::message::{self, PayloadEncoding, UserProperties, mqtt_text, required}
 
 const SENDER: &str = "http_api";
 const BULK_COUNT_MAX: usize = 10_000;
+const IMPLEMENTATION_SPECIFIC_ERROR: ReasonCode = ReasonCode(0x83);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -38,6 +39,9 @@ pub struct Publication<'a> {
     #[schemars(with = "Option<String>")]
     _client_id: Option<IgnoredAny>,
 }
+
+/// What a caller gave as a message.
+type Item<'a> = Loose<'a, Publication<'a>>;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -79,8 +83,12 @@ impl From<Rejection> for Reply {
     }
 }
 
-fn refused(reason_code: u8, message: &'static str) -> Rejection {
-    Rejection::Refused(Receipt::Undelivered { reason_code, message })
+fn undelivered(code: ReasonCode, message: &'static str) -> Receipt {
+    Receipt::Undelivered { reason_code: code.0, message }
+}
+
+fn refused(code: ReasonCode, message: &'static str) -> Rejection {
+    Rejection::Refused(undelivered(code, message))
 }
 
 impl PublicationProperties {
@@ -112,17 +120,17 @@ impl PublicationProperties {
     }
 }
 
-fn message_of(exchange: &Exchange, item: Loose<'_, Publication<'_>>) -> Result<Message, Rejection> {
+fn message_of(item: Item<'_>, limits: &MqttSettings, now: Timestamp) -> Result<Message, Rejection> {
     let Loose::Object(item) = item else {
         return Err(ApiError::bad_request("A message must be a JSON object.").into());
     };
-    let (limits, now) = (&exchange.gateway().options.mqtt, exchange.now());
     let (topic, payload) = (required(item.topic, "topic")?, required(item.payload, "payload")?);
     let qos = message::qos(item.qos, "qos")?;
     let payload = PayloadEncoding::read(item.payload_encoding, "payload_encoding")?
         .decode(&payload)
-        .ok_or(refused(131, "decode_base64_payload_failed"))?;
-    message::check_topic(&topic, limits).map_err(|_| refused(144, "topic_name_invalid"))?;
+        .ok_or(refused(IMPLEMENTATION_SPECIFIC_ERROR, "decode_base64_payload_failed"))?;
+    message::check_topic(&topic, limits)
+        .map_err(|_| refused(ReasonCode::TOPIC_NAME_INVALID, "topic_name_invalid"))?;
     let properties = item.properties.map_or_else(Default::default, |boxed| *boxed);
     let list = properties.encode(limits)?;
     let message = MessageRef {
@@ -134,23 +142,50 @@ fn message_of(exchange: &Exchange, item: Loose<'_, Publication<'_>>) -> Result<M
         expires_at: properties.message_expiry_interval.map(|seconds| now.plus_seconds(seconds)),
     };
     if !message::fits_a_packet(message, limits) {
-        return Err(refused(151, "packet_too_large"));
+        return Err(refused(ReasonCode::QUOTA_EXCEEDED, "packet_too_large"));
     }
     Ok(message.to_message())
+}
+
+/// A User Property's name is written again for each of its values, so messages can be hundreds of
+/// times larger than their JSON. `size_max` bounds them all together.
+fn messages_of(
+    items: Vec<Item<'_>>,
+    size_max: usize,
+    limits: &MqttSettings,
+    now: Timestamp,
+) -> Result<Vec<Message>, Rejection> {
+    let mut size = 0;
+    let within_size = |item| {
+        let message = message_of(item, limits, now)?;
+        size += message.view().size();
+        if size > size_max {
+            let fault = "Once encoded, the messages together exceed http.max_body_size.";
+            return Err(ApiError::bad_request(fault).into());
+        }
+        Ok(message)
+    };
+    items.into_iter().map(within_size).collect()
 }
 
 /// Submits at once, so that messages keep their order however the futures are awaited.
 fn publish(worker: &Worker, message: Message) -> impl Future<Output = (StatusCode, Receipt)> {
     let outcome = worker.local.call(Call::Publish { message, client_id: SENDER });
     async move {
-        let undelivered = |reason_code, message| Receipt::Undelivered { reason_code, message };
         match outcome.await {
             Outcome::Done => (StatusCode::OK, Receipt::Delivered { id: fresh_id(worker) }),
-            Outcome::NoSubscribers => {
-                (StatusCode::ACCEPTED, undelivered(16, "no_matching_subscribers"))
-            }
-            Outcome::StoreFull => (StatusCode::SERVICE_UNAVAILABLE, undelivered(151, "store_full")),
-            _ => (StatusCode::SERVICE_UNAVAILABLE, undelivered(131, "failed_to_dispatch")),
+            Outcome::NoSubscribers => (
+                StatusCode::ACCEPTED,
+                undelivered(ReasonCode::NO_MATCHING_SUBSCRIBERS, "no_matching_subscribers"),
+            ),
+            Outcome::StoreFull => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                undelivered(ReasonCode::QUOTA_EXCEEDED, "store_full"),
+            ),
+            _ => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                undelivered(IMPLEMENTATION_SPECIFIC_ERROR, "failed_to_dispatch"),
+            ),
         }
     }
 }
@@ -161,10 +196,11 @@ fn fresh_id(worker: &Worker) -> String {
 }
 
 pub async fn one(exchange: Exchange) -> Answer {
-    let message = match message_of(&exchange, exchange.json()?) {
-        Ok(message) => message,
-        Err(rejection) => return Ok(rejection.into()),
-    };
+    let message =
+        match message_of(exchange.json()?, &exchange.gateway().options.mqtt, exchange.now()) {
+            Ok(message) => message,
+            Err(rejection) => return Ok(rejection.into()),
+        };
     let (status, receipt) = publish(&exchange.worker, message).await;
     Ok(Reply::json(&receipt).with_status(status))
 }
@@ -175,9 +211,9 @@ pub async fn many(exchange: Exchange) -> Answer {
     if exchange.json::<Vec<IgnoredAny>>()?.len() > BULK_COUNT_MAX {
         return Err(ApiError::bad_request("A bulk publish holds at most 10000 messages."));
     }
-    let messages = exchange.json::<Vec<_>>()?.into_iter();
-    let messages = messages.map(|item| message_of(&exchange, item));
-    let messages: Vec<_> = match messages.collect() {
+    let options = &exchange.gateway().options;
+    let size_max = options.http.max_body_size.bytes();
+    let messages = match messages_of(exchange.json()?, size_max, &options.mqtt, exchange.now()) {
         Ok(messages) => messages,
         Err(rejection) => return Ok(rejection.into()),
     };
@@ -190,4 +226,25 @@ pub async fn many(exchange: Exchange) -> Answer {
         receipts.push(receipt);
     }
     Ok(Reply::json(&receipts).with_status(worst))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_small_bulk_body_cannot_swell_past_the_body_limit() {
+        let properties = json!({ "user_properties": { "n".repeat(995): vec![""; 1000] } });
+        let megabyte = json!({ "topic": "t", "payload": "", "properties": properties });
+        let read = |count| {
+            let body = json!(vec![&megabyte; count]).to_string();
+            let items = serde_json::from_str(&body).unwrap();
+            messages_of(items, 4 << 20, &MqttSettings::default(), Timestamp(0))
+        };
+        assert!(read(4).is_ok_and(|messages| messages.len() == 4));
+        let Err(Rejection::Malformed(error)) = read(5) else { panic!("five were accepted") };
+        assert!(error.message.contains("http.max_body_size"));
+    }
 }
