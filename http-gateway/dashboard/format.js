@@ -7,15 +7,15 @@ export const rate = (value) => compact.format(value);
 
 export const percent = (share) => `${Math.round(share * 100)}%`;
 
-function scaled(value, step, units) {
+function scaled(value, units) {
   let index = 0;
-  for (; value >= 1000 && index < units.length - 1; index++) value /= step;
+  for (; value >= 1000 && index < units.length - 1; index++) value /= 1000;
   return `${threeDigits.format(value)} ${units[index]}`;
 }
 
-export const bytes = (value) => scaled(value, 1000, ["B", "kB", "MB", "GB", "TB"]);
+export const bytes = (value) => scaled(value, ["B", "kB", "MB", "GB", "TB"]);
 
-export const microseconds = (value) => scaled(value, 1000, ["µs", "ms", "s"]);
+export const microseconds = (value) => scaled(value, ["µs", "ms", "s"]);
 
 export function duration(seconds) {
   const units = [["d", 86400], ["h", 3600], ["min", 60]];

@@ -22,17 +22,20 @@ export function showOverview(now) {
   previous = now;
 }
 
+/** Dropped deliveries, without those that a subscriber asked not to get. */
+function lost(metrics) {
+  return metrics["delivery.dropped"] - metrics["delivery.dropped.filter"] - metrics["delivery.dropped.no_local"];
+}
+
 function showTiles({ stats, metrics, sync_request: requests, store }) {
   const tile = (name, value, note) =>
     html("div", { class: "card tile" }, hint(name), html("strong", {}, value), hint(note));
   const counted = (name, value, other, what) => tile(name, format.count(value), `${format.count(other)} ${what}`);
-  const filtered = metrics["delivery.dropped.filter"];
-  const lost = metrics["delivery.dropped"] - filtered - metrics["delivery.dropped.no_local"];
   byId("tiles").replaceChildren(
     counted("Connections", stats["live_connections.count"], stats["sessions.count"], "sessions"),
     counted("Subscriptions", stats["subscriptions.count"], stats["subscriptions.shared.count"], "shared"),
     counted("Requests waiting", requests["sync_request.inflight_requests"], requests["sync_request.requests.succeeded"], "answered"),
-    counted("Dropped deliveries", lost, filtered, "filtered out"),
+    counted("Dropped deliveries", lost(metrics), metrics["delivery.dropped.filter"], "filtered out"),
     tile("Queued in memory", format.bytes(stats["queued_bytes.count"]), `peak ${format.bytes(stats["queued_bytes.max"])}`),
     tile(store.full ? "Store (full)" : "Store", format.bytes(store.size_bytes), `${format.count(stats["retained.count"])} retained`),
   );
@@ -42,11 +45,12 @@ function plot(before, now) {
   const at = now.uptime_seconds;
   const seconds = at - before.uptime_seconds;
   const rate = (name) => (now.metrics[name] - before.metrics[name]) / seconds;
+  const dropped = (lost(now.metrics) - lost(before.metrics)) / seconds;
   const load = (shard, index) => Math.min(1, (shard.busy_seconds - before.shards[index]?.busy_seconds) / seconds || 0);
   const counts = now.latency.counts.map((count, index) => count - before.latency.counts[index]);
   const latency = (share) => quantile(share, counts, now.latency.bounds_microseconds);
 
-  charts.messages.add(at, { In: rate("messages.received"), Out: rate("messages.sent"), Dropped: rate("delivery.dropped") });
+  charts.messages.add(at, { In: rate("messages.received"), Out: rate("messages.sent"), Dropped: dropped });
   charts.connections.add(at, { Connected: now.stats["live_connections.count"], Sessions: now.stats["sessions.count"] });
   charts.load.add(at, Object.fromEntries(now.shards.map((shard, index) => [`Shard ${index}`, load(shard, index)])));
   charts.requests.add(at, { Answered: rate("sync_request.requests.succeeded"), Failed: rate("sync_request.requests.failed") });
