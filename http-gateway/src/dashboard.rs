@@ -29,7 +29,7 @@ static SCRIPT: Headers<5> = headers("text/javascript; charset=utf-8");
 static IMAGE: Headers<5> = headers("image/svg+xml");
 
 pub fn routes() -> impl Iterator<Item = Route> {
-    macro_rules! file {
+    macro_rules! asset {
         ($name:literal, $headers:ident) => {
             (
                 concat!("/dashboard/", $name),
@@ -40,16 +40,16 @@ pub fn routes() -> impl Iterator<Item = Route> {
     }
     [
         ("/", &HTML, include_str!("../dashboard/index.html")),
-        file!("style.css", STYLE),
-        file!("logo.svg", IMAGE),
-        file!("api.js", SCRIPT),
-        file!("chart.js", SCRIPT),
-        file!("clients.js", SCRIPT),
-        file!("dom.js", SCRIPT),
-        file!("format.js", SCRIPT),
-        file!("main.js", SCRIPT),
-        file!("overview.js", SCRIPT),
-        file!("request.js", SCRIPT),
+        asset!("style.css", STYLE),
+        asset!("logo.svg", IMAGE),
+        asset!("api.js", SCRIPT),
+        asset!("chart.js", SCRIPT),
+        asset!("clients.js", SCRIPT),
+        asset!("dom.js", SCRIPT),
+        asset!("format.js", SCRIPT),
+        asset!("main.js", SCRIPT),
+        asset!("overview.js", SCRIPT),
+        asset!("request.js", SCRIPT),
     ]
     .into_iter()
     .map(|(path, headers, text)| {

@@ -17,7 +17,7 @@ mod routes;
 mod settings;
 mod sync_request;
 
-pub use auth::{ADMIN_PASSWORD_FILE, API_KEY_FILE, ApiKeys};
+pub use auth::{API_KEY_FILE, ApiKeys};
 pub use error::GatewayError;
 pub use gateway::{Gateway, GatewayOptions, ReloadHook};
 pub use http::ApiError;

@@ -49,7 +49,7 @@ impl HttpSettings {
             (!self.idle_timeout.0.is_zero(), "idle_timeout must be above 0"),
             (!self.token_lifetime.0.is_zero(), "token_lifetime must be above 0"),
         ];
-        first_broken(rules).map_err(|rule| GatewayError::Setting { section: "http", rule })
+        check_rules("http", &rules)
     }
 }
 
@@ -98,10 +98,12 @@ impl SyncRequestSettings {
                 "default_timeout must not be above max_timeout (default_timeout_exceeds_max_timeout)",
             ),
         ];
-        first_broken(rules).map_err(|rule| GatewayError::Setting { section: "sync_request", rule })
+        check_rules("sync_request", &rules)
     }
 }
 
-fn first_broken<const N: usize>(rules: [(bool, &'static str); N]) -> Result<(), &'static str> {
-    rules.into_iter().try_for_each(|(holds, rule)| if holds { Ok(()) } else { Err(rule) })
+/// Each rule comes with whether it holds.
+fn check_rules(section: &'static str, rules: &[(bool, &'static str)]) -> Result<(), GatewayError> {
+    let broken = rules.iter().find(|(holds, _)| !holds);
+    broken.map_or(Ok(()), |&(_, rule)| Err(GatewayError::Setting { section, rule }))
 }

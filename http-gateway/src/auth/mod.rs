@@ -15,7 +15,7 @@ use std::time::Duration;
 pub use access::{Access, Role, Scope};
 use arc_swap::ArcSwap;
 use hyper::StatusCode;
-pub use keys::{ADMIN_PASSWORD_FILE, API_KEY_FILE, ApiKeys};
+pub use keys::{API_KEY_FILE, ApiKeys};
 use lockout::Lockout;
 use ringmq_model::Timestamp;
 pub use tokens::TokenId;

@@ -8,7 +8,7 @@ pub mod retained;
 pub mod subscriptions;
 mod time;
 
-use ringmq_model::{Call, Outcome, ShardId};
+use ringmq_model::{Call, Outcome, ShardId, ShardSet};
 use ringmq_runtime::{Control, Stopped};
 pub use time::Time;
 
@@ -21,5 +21,5 @@ async fn sync(control: &Control, shard: ShardId) -> Result<(), Stopped> {
 }
 
 pub fn shards(control: &Control) -> impl Iterator<Item = ShardId> + use<> {
-    (0..control.topology().shard_count() as u8).map(ShardId)
+    ShardSet::first(control.topology().shard_count()).iter()
 }

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// A moment in RFC 3339. A query may also give milliseconds since the Unix epoch.
-#[derive(Clone, Copy, JsonSchema)]
+#[derive(Clone, Copy, PartialEq, JsonSchema)]
 #[schemars(inline)]
 pub struct Time(#[schemars(with = "String")] pub Timestamp);
 

@@ -19,7 +19,7 @@ use crate::management::listing::{self, Pager, STEPS_MAX, passes};
 /// A ranking is held whole until its scan ends.
 const RANKED_MAX: u64 = 1000;
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, PartialEq, Deserialize, JsonSchema)]
 pub struct ClientQuery {
     /// May be repeated.
     #[serde(default)]
@@ -52,7 +52,7 @@ enum ConnectionState {
     Idle,
 }
 
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 enum Ranking {
     #[serde(rename = "mqueue_len")]
     QueueLength,
@@ -74,20 +74,7 @@ impl Ranking {
 
 impl ClientQuery {
     fn has_filter(&self) -> bool {
-        let times = [
-            self.gte_created_at,
-            self.lte_created_at,
-            self.gte_connected_at,
-            self.lte_connected_at,
-        ];
-        !(self.clientid.is_empty() && self.username.is_empty())
-            || self.like_clientid.is_some()
-            || self.like_username.is_some()
-            || self.ip_address.is_some()
-            || self.conn_state.is_some()
-            || self.clean_start.is_some()
-            || self.proto_ver.is_some()
-            || times.iter().any(Option::is_some)
+        *self != Self { node: self.node.clone(), sort_by: self.sort_by, ..Self::default() }
     }
 
     fn admits(&self, client: &ClientInfo) -> bool {
