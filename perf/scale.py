@@ -6,7 +6,7 @@ The exit status is 0 only if every check passes.
 
 import argparse
 import base64
-import hashlib
+import ctypes
 import http.client
 import json
 import os
@@ -59,7 +59,10 @@ def peak(process):
 
 
 def cpu_nanoseconds(process):
-    return sum(int(file.read_text().split()[0]) for file in Path(f"/proc/{process.pid}/task").glob("*/schedstat"))
+    """By the process's CPU clock, which keeps the time of threads that have ended."""
+    clock = ctypes.c_int()
+    require(ctypes.CDLL(None).clock_getcpuclockid(process.pid, ctypes.byref(clock)) == 0, "the broker has exited")
+    return time.clock_gettime_ns(clock.value)
 
 
 def numbered(number):
@@ -67,7 +70,7 @@ def numbered(number):
 
 
 def authorization(site):
-    return "Basic " + base64.b64encode(site.file("data/api-key").read_bytes().strip()).decode()
+    return "Basic " + base64.b64encode(site.api_key.encode()).decode()
 
 
 def get(site, path):
@@ -78,10 +81,10 @@ def get(site, path):
         return json.load(response)
 
 
-def wait_for_subscription(site):
+def wait_for_rows(site, listing, count):
     deadline = time.monotonic() + mqtt.PATIENCE_SECONDS
-    while not get(site, "subscriptions")["data"]:
-        require(time.monotonic() < deadline, "ringmq-bench did not subscribe")
+    while len(get(site, listing)["data"]) < count:
+        require(time.monotonic() < deadline, f"ringmq-bench did not appear among the {listing}")
         time.sleep(0.01)
 
 
@@ -104,15 +107,9 @@ class Stage:
         """Sends SIGKILL, and yields a new process on the same data and the time at which it started."""
         killed.kill()
         killed.wait()
-        command, began = brokers.pinned(site.cores, self.broker.command(site)), time.monotonic()
-        with site.file("log").open("a") as log:
-            process = subprocess.Popen(command, stdout=log, stderr=log, cwd=site.directory)
-        try:
-            brokers.wait_until_listening(process, site, self.broker.ports(site))
+        began = time.monotonic()
+        with self.broker.running_at(site) as process:
             yield process, began
-        finally:
-            process.kill()
-            process.wait()
 
 
 def slow_reader(stage):
@@ -289,7 +286,7 @@ def http_calls(stage):
             # So that it never blocks on a full pipe.
             for pipe in (responder.process.stdout, responder.process.stderr):
                 threading.Thread(target=pipe.buffer.read, daemon=True).start()
-            wait_for_subscription(site)
+            wait_for_rows(site, "subscriptions", 1)
             title, figures = call_over_http(site, process, "plugin_api/emqx_sync_request/request", request, "HTTP/2", *load)
             yield f"Sync request {title}", figures
 
@@ -299,9 +296,8 @@ def credentials(number):
 
 
 def password_line(number):
-    (user, password), salt = credentials(number), os.urandom(12)
-    digest = hashlib.pbkdf2_hmac("sha512", password, salt, PBKDF2_ITERATIONS)
-    return b"%s:$7$%d$%s$%s\n" % (user, PBKDF2_ITERATIONS, base64.b64encode(salt), base64.b64encode(digest))
+    user, password = credentials(number)
+    return b"%s:%s\n" % (user, brokers.hash_password(password, os.urandom(12), PBKDF2_ITERATIONS).encode())
 
 
 def connect_at_once(site, sockets):
@@ -332,9 +328,8 @@ def password_storm(stage):
         file.writelines(map(password_line, range(STORM_USERS + 1)))
         file.flush()
         with stage.running(settings=[f"auth.password_file={file.name}"]) as (site, process), stage.load(site, "ping-pong", pace) as pair:
-            wait_for_subscription(site)
-            # For its publisher to be in, too.
-            time.sleep(0.2)
+            # Its publisher connects once its subscriber has subscribed.
+            wait_for_rows(site, "clients", 2)
             began = time.monotonic()
             connect_at_once(site, sockets)
             seconds = time.monotonic() - began

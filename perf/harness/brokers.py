@@ -37,6 +37,11 @@ class Site:
     def is_secure(self):
         return self.transport in ("tls", "wss")
 
+    @property
+    def api_key(self):
+        """The one that RingMQ makes at its first start."""
+        return self.file("data/api-key").read_text().strip()
+
     def file(self, name):
         return self.directory / name
 
@@ -76,14 +81,20 @@ class Broker:
                 write_certificate(site)
             if users:
                 write_users(site, users)
-            with site.file("log").open("w") as log:
-                process = subprocess.Popen(pinned(cores, self.command(site)), stdout=log, stderr=log, cwd=directory)
-            try:
-                wait_until_listening(process, site, self.ports(site))
+            with self.running_at(site) as process:
                 yield site, process
-            finally:
-                process.kill()
-                process.wait()
+
+    @contextmanager
+    def running_at(self, site):
+        """Yields a process that listens, with whatever state the site holds."""
+        with site.file("log").open("a") as log:
+            process = subprocess.Popen(pinned(site.cores, self.command(site)), stdout=log, stderr=log, cwd=site.directory)
+        try:
+            wait_until_listening(process, site, self.ports(site))
+            yield process
+        finally:
+            process.kill()
+            process.wait()
 
 
 class RingMq(Broker):
@@ -109,8 +120,7 @@ class RingMq(Broker):
         return [site.port, site.http_port]
 
     def bench_options(self, site):
-        key = site.file("data/api-key").read_text().strip()
-        return super().bench_options(site) | {"--http": f"127.0.0.1:{site.http_port}", "--api-key": key}
+        return super().bench_options(site) | {"--http": f"127.0.0.1:{site.http_port}", "--api-key": site.api_key}
 
 
 class FlashMq(Broker):
@@ -198,11 +208,15 @@ def write_certificate(site):
     subprocess.run(request.split(), cwd=site.directory, check=True, capture_output=True)
 
 
+def hash_password(password, salt, iterations):
+    """In the form of Mosquitto's password file."""
+    digest = hashlib.pbkdf2_hmac("sha512", password, salt, iterations)
+    return f"$7${iterations}${base64.b64encode(salt).decode()}${base64.b64encode(digest).decode()}"
+
+
 def write_users(site, count):
     """Files in Mosquitto's formats, which all three brokers read. 101 iterations is mosquitto_passwd's default."""
-    salt, iterations = b"twelve bytes", 101
-    digest = hashlib.pbkdf2_hmac("sha512", PASSWORD.encode(), salt, iterations)
-    hashed = f"$7${iterations}${base64.b64encode(salt).decode()}${base64.b64encode(digest).decode()}"
+    hashed = hash_password(PASSWORD.encode(), b"twelve bytes", 101)
     users = [f"user{number}" for number in range(count)]
     site.write("passwords", [f"{user}:{hashed}" for user in users])
     site.write("acl", [f"user {user}\ntopic readwrite home/{user}/#\ntopic readwrite bench/#" for user in users])

@@ -1,4 +1,4 @@
-"""The machine, the load generator and the saved results, as both commands use them."""
+"""The machine, the load generator and the saved results, as the commands use them."""
 
 import json
 import os
