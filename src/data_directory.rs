@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 const ADDRESSES_FILE: &str = "addresses.json";
+/// The directory itself stays unlocked, as `ringmq passwd` locks the directory of the file it edits.
+const LOCK_FILE: &str = "lock";
 
 /// Where a running broker listens, with the ports that the kernel chose for port 0.
 #[derive(Serialize, Deserialize)]
@@ -63,16 +65,16 @@ impl Addresses {
 /// A data directory that this process holds. The kernel frees the locks however the process ends.
 pub struct DataDirectory {
     path: PathBuf,
-    _locked: File,
+    _lock: File,
 }
 
 impl DataDirectory {
     pub fn claim(path: &Path) -> Result<Self> {
         let unusable = || format!("cannot use {} as the data directory", path.display());
         create_durably(path).with_context(unusable)?;
-        let directory = File::open(path).with_context(unusable)?;
-        match directory.try_lock() {
-            Ok(()) => Ok(Self { path: path.into(), _locked: directory }),
+        let lock = File::create(path.join(LOCK_FILE)).with_context(unusable)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path: path.into(), _lock: lock }),
             Err(TryLockError::Error(error)) => Err(error).with_context(unusable),
             Err(TryLockError::WouldBlock) => bail!(
                 "{} is in use by another broker; stop that one, or choose another data directory",

@@ -1,11 +1,11 @@
 //! `ringmq passwd`
 
-use std::fs;
+use std::{fs, thread};
 
 use ringmq_codec::ReasonCode;
 
 use crate::authentication::{PASSWORDS, as_user, with_passwords};
-use crate::support::assert_contains;
+use crate::support::{Broker, assert_contains, wait_until};
 
 #[test]
 fn users_are_added_changed_and_deleted() {
@@ -38,6 +38,17 @@ fn users_are_added_changed_and_deleted() {
             ReasonCode::BAD_USER_NAME_OR_PASSWORD
         );
     }
+}
+
+#[test]
+fn a_file_in_the_data_directory_of_a_running_broker_can_be_edited() {
+    let launcher = Broker::launcher();
+    let _broker = launcher.clone().start();
+    let edit = thread::spawn(move || {
+        launcher.run_with_input(&["passwd", "ringmq-data/passwords", "carol"], "secret")
+    });
+    wait_until("the edit to end", || edit.is_finished());
+    assert_contains(&edit.join().unwrap().success(), "Added \"carol\"");
 }
 
 #[test]
