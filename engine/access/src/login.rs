@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
 use crate::jwt::TokenFault;
 
 /// A CONNECT packet's credentials, with what the listener knows.
@@ -21,8 +19,7 @@ pub struct Login<'a> {
 }
 
 /// What a listener does with the name in a verified client certificate.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum CertificateUse {
     #[default]
     Ignore,

@@ -91,9 +91,7 @@ impl Rule {
         };
         let Some(levels) = &self.qos else { return Some(operations) };
         levels.iter().try_fold(Operations::NONE, |so_far, &level| {
-            let qos =
-                *[QoS::AtMostOnce, QoS::AtLeastOnce, QoS::ExactlyOnce].get(usize::from(level))?;
-            Some(so_far | operations.within(Operations::at(qos)))
+            Some(so_far | operations.within(Operations::at(QoS::from_level(level)?)))
         })
     }
 }

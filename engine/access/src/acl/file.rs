@@ -13,7 +13,7 @@ const PLACEHOLDERS: &Spellings = &[("%u", Placeholder::User), ("%c", Placeholder
 
 /// A parsed ACL file.
 #[derive(Debug)]
-pub struct AclFile {
+pub(crate) struct AclFile {
     /// The `topic` lines before the first `user` line.
     anonymous: Option<Arc<RuleSet>>,
     users: AHashMap<Box<str>, Arc<RuleSet>>,

@@ -11,5 +11,5 @@ mod rule_set;
 mod template;
 
 pub(crate) use claim::ClaimedRules;
-pub use file::AclFile;
+pub(crate) use file::AclFile;
 pub use permissions::Permissions;
