@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::authentication::{as_user, token, with_passwords, with_tokens};
 use crate::shared::shares;
-use crate::support::{Broker, Client, Message, Response};
+use crate::support::{Broker, Client, Message, REQUEST, Response};
 
 const DENIED: ReasonCode = ReasonCode::NOT_AUTHORIZED;
 
@@ -165,11 +165,10 @@ fn only_a_client_that_may_publish_there_answers_a_sync_request() {
     let broker = guarded_broker();
     let (mut alice, mut bob) = alice_and_bob(&broker);
     bob.subscribe("home/ask");
-    let request = json!({"request": {
+    let request = json!({"timeout": "60s", "request": {
         "topic": "home/ask", "response_topic": "home/answer", "request_id": "1", "payload": "?",
     }});
-    let path = "/api/v5/plugin_api/emqx_sync_request/request";
-    let mut call = broker.http().send("POST", path, &request.to_string());
+    let mut call = broker.http().send("POST", REQUEST, &request.to_string());
     assert_eq!(bob.receive().bytes(PropertyId::CorrelationData), Some(&b"1"[..]));
     let reply =
         |payload| Message::new("home/answer", payload).with_bytes(PropertyId::CorrelationData, "1");

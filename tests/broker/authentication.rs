@@ -8,8 +8,9 @@ use ringmq_codec::{ReasonCode, Version};
 use serde_json::{Value, json};
 
 use crate::protocol::VERSIONS;
-use crate::sessions::park;
-use crate::support::{Broker, Incoming, Launcher, Login, Message, assert_contains};
+use crate::support::{
+    Broker, Incoming, Launcher, Login, Message, assert_contains, open_socket, park, wait_for,
+};
 
 /// Written by `mosquitto_passwd`: alice with PBKDF2, bob with SHA-512, and a user named `x/#`.
 pub const PASSWORDS: &str = include_str!("fixtures/mosquitto.passwd");
@@ -48,8 +49,9 @@ fn users_of_mosquittos_file_log_in_and_nobody_else() {
     let broker = with_passwords().start();
     for version in VERSIONS {
         let login = broker.client("client").version(version);
-        login.clone().user("alice", "alice-secret").connect().ping();
-        login.clone().user("bob", "bob-secret").connect().ping();
+        // The id belongs to one user until the broker has seen that user leave.
+        login.clone().user("alice", "alice-secret").connect().disconnect();
+        login.clone().user("bob", "bob-secret").connect().disconnect();
         for (user, password) in [("alice", "bob-secret"), ("alice", ""), ("eve", "alice-secret")] {
             let code = login.clone().user(user, password).refusal();
             assert_eq!(code, ReasonCode::BAD_USER_NAME_OR_PASSWORD, "{user}:{password}");
@@ -101,8 +103,11 @@ fn only_a_valid_token_logs_in() {
 #[test]
 fn a_connection_ends_when_its_token_expires() {
     let broker = with_tokens(Broker::launcher()).start();
-    let token = token(json!({"sub": "carol", "exp": now_seconds() + 4}));
-    let mut client = broker.client("client").user("carol", &token).connect();
+    let mut client = wait_for("a login before the token expires", || {
+        let token = token(json!({"sub": "carol", "exp": now_seconds() + 3}));
+        let login = broker.client("client").user("carol", &token);
+        login.connect_over(open_socket(broker.listener(0))).ok()
+    });
     client.expect_disconnect(ReasonCode::MAXIMUM_CONNECT_TIME);
 }
 

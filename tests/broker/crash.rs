@@ -11,8 +11,7 @@ use std::{env, thread};
 
 use ringmq_codec::{AckKind, PacketId, QoS, ReasonCode, Version};
 
-use crate::sessions::park;
-use crate::support::{Broker, Client, Incoming, Login, Message, wait_until};
+use crate::support::{Broker, Client, Incoming, Login, Message, park, wait_until};
 
 const WINDOW: usize = 16;
 const PUBLISHER_COUNT: usize = 6;

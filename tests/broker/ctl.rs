@@ -4,8 +4,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair}
 use ringmq_codec::{PropertyId, ReasonCode};
 use serde_json::{Value, json};
 
-use crate::sessions::park;
-use crate::support::{Broker, Launcher, Message, assert_contains};
+use crate::support::{Broker, Incoming, Launcher, Message, REQUEST, assert_contains, park};
 
 /// The output with each run of spaces as one, so that tests do not depend on column widths.
 #[track_caller]
@@ -26,15 +25,15 @@ fn first_column(table: &str) -> Vec<&str> {
 #[test]
 fn sync_request_status_has_emqxs_layout() {
     let broker = Broker::start();
-    let path = "/api/v5/plugin_api/emqx_sync_request/request";
-    let request =
-        json!({"request": {"topic": "t", "response_topic": "r", "request_id": "1", "payload": ""}});
+    let request = json!({"timeout": "60s", "request": {
+        "topic": "t", "response_topic": "r", "request_id": "1", "payload": "",
+    }});
     for (body, status) in [(&request, 404), (&request, 404), (&json!({}), 400)] {
-        assert_eq!(broker.http().post(path, body).status, status);
+        assert_eq!(broker.http().post(REQUEST, body).status, status);
     }
     let mut device = broker.connect("device");
     device.subscribe("t");
-    let _waiting = broker.http().send("POST", path, &request.to_string());
+    let _waiting = broker.http().send("POST", REQUEST, &request.to_string());
     device.receive();
     assert_eq!(
         broker.ctl(&["sync_request", "status"]).success(),
@@ -103,18 +102,21 @@ fn clients_are_searched_paged_and_ranked_by_queue_or_drops() {
 #[test]
 fn a_clients_story_tells_why_it_left_also_after_its_session() {
     let broker = Broker::launcher().set("mqtt.subscription_message_filter=enable").start();
-    let mut device = broker.client("site/pump 7").persistent().keep_alive(1).connect();
-    device.subscribe("orders/+?size>3");
-    device.expect_disconnect(ReasonCode::KEEP_ALIVE_TIMEOUT);
+    let login = broker.client("site/pump 7").persistent();
+    park(&login, "orders/+?size>3");
+    // On a slow disk the keep-alive may run out before CONNACK, so only the close is awaited.
+    let mut device = login.open();
+    device.send_bytes(&login.keep_alive(1).to_vec());
+    while device.next() != Incoming::Closed {}
     broker.connect("publisher").publish(Message::new("orders/1", "x").user_property("size", "4"));
 
     let story = ctl(&broker, &["client", "site/pump 7"]);
     for part in
-        ["State: offline\n", ", keepalive_timeout: ", "Queued: 1 (", "\norders/+ size>3 1\n"]
+        ["State: offline\n", ", keepalive_timeout: ", "Queued: 1 (", "\norders/+ size>3 2\n"]
     {
         assert_contains(&story, part);
     }
-    let row = "\nsite/pump 7 orders/+ size>3 1 yes\n";
+    let row = "\nsite/pump 7 orders/+ size>3 2 yes\n";
     assert_contains(&ctl(&broker, &["subscriptions", "--matching", "orders/1"]), row);
     assert_eq!(ctl_json(&broker, &["subscriptions", "--client", "publisher"])["data"], json!([]));
     ctl(&broker, &["kick", "site/pump 7"]);

@@ -6,8 +6,8 @@ use ringmq_codec::{AckKind, PacketId, PropertyId, ReasonCode, Version};
 
 use crate::limits::{bulky, peak_memory, receive_bulky};
 use crate::retained::retain_many;
-use crate::sessions::{let_a_second_and_a_half_pass, park};
-use crate::support::{Broker, Incoming, Message, assert_contains, wait_until};
+use crate::sessions::let_a_second_and_a_half_pass;
+use crate::support::{Broker, Incoming, Message, assert_contains, park, wait_until};
 
 #[test]
 fn sessions_queues_and_retained_messages_survive_on_any_shard_count() {

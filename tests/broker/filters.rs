@@ -3,9 +3,8 @@
 use ringmq_codec::{QoS, ReasonCode, Version};
 
 use crate::protocol::subscription_identifiers;
-use crate::sessions::park;
 use crate::shared::{members, shares};
-use crate::support::{Broker, Client, Message, assert_contains};
+use crate::support::{Broker, Client, Message, assert_contains, park};
 
 fn filtering_broker() -> Broker {
     Broker::launcher().set("mqtt.subscription_message_filter=enable").start()

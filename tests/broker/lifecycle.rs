@@ -10,7 +10,9 @@ use rustix::process::Signal;
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use serde_json::json;
 
-use crate::support::{Broker, Incoming, Message, PATIENCE, Response, assert_contains, cores};
+use crate::support::{
+    Broker, Incoming, Message, PATIENCE, REQUEST, Response, assert_contains, cores,
+};
 
 /// The one line of a refusal that is not routine.
 fn complaint(refusal: &str) -> &str {
@@ -106,8 +108,7 @@ fn a_stop_tells_clients_why_and_answers_waiting_calls() {
         let request = json!({"timeout": "60s", "request": {
             "topic": "ask", "response_topic": "answer", "request_id": "1", "payload": "?",
         }});
-        let path = "/api/v5/plugin_api/emqx_sync_request/request";
-        let mut call = broker.http().send("POST", path, &request.to_string());
+        let mut call = broker.http().send("POST", REQUEST, &request.to_string());
         device.receive();
         let _unfinished = broker.client("unfinished").open();
 

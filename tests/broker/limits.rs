@@ -1,10 +1,8 @@
 //! Named limits, and what happens to a reader that falls behind.
 
-use std::thread;
-
 use ringmq_codec::{AckKind, PropertyId, QoS, ReasonCode, Version};
 
-use crate::support::{Broker, Client, Incoming, Message, assert_contains};
+use crate::support::{Broker, Client, Incoming, Message, assert_contains, park};
 
 /// The most memory that the broker has held, in MiB.
 pub fn peak_memory(broker: &Broker) -> u64 {
@@ -145,10 +143,11 @@ fn a_stuck_reader_of_acknowledged_messages_is_closed_and_logged() {
     stuck.subscribe("t");
     reader.subscribe("t");
     let mut publisher = broker.client("publisher").version(Version::V311).connect();
-    thread::scope(|scope| {
-        scope.spawn(|| receive_bulky(&mut reader, 100));
-        (0..100).for_each(|number| publisher.publish(bulky("t", number)));
-    });
+    // In step, so that a pause of this process cannot make the healthy reader a slow one too.
+    for _ in 0..100 {
+        publisher.publish(bulky("t", 0));
+        receive_bulky(&mut reader, 1);
+    }
     stuck.expect_disconnect(ReasonCode::QUOTA_EXCEEDED);
     assert_eq!(broker.metric("client.slow_reader_closed"), 1);
     assert_contains(&broker.log(), "\"stuck\"");
@@ -168,9 +167,7 @@ fn a_stuck_reader_with_a_persistent_session_loses_nothing() {
 fn a_cap_on_a_sessions_queue_drops_the_newest_and_counts_them() {
     let broker = Broker::launcher().set("mqtt.max_mqueue_len=2").start();
     let login = broker.client("reader").persistent();
-    let mut reader = login.connect();
-    reader.subscribe("t");
-    reader.disconnect();
+    park(&login, "t");
     let mut publisher = broker.connect("publisher");
     (0..5).for_each(|n| publisher.publish(Message::new("t", n.to_string())));
     let mut reader = login.connect();

@@ -29,6 +29,8 @@ fn a_changed_acl_governs_subscriptions_that_exist() {
     reader.subscribe("news/#");
     broker.write("acl", "topic write #\ntopic read news/public");
     broker.ctl(&["reload"]).success();
+    // A shard takes a reload up at its next turn.
+    reader.ping();
     let mut publisher = broker.connect("publisher");
     publisher.publish(Message::new("news/private", "revoked"));
     publisher.publish(Message::new("news/public", "end"));

@@ -1,16 +1,9 @@
 //! Sessions that outlive their connection, takeover, and QoS 2.
 
-use ringmq_codec::{AckKind, Notice, PacketId, PropertyId, PropertyList, QoS, ReasonCode, Version};
+use ringmq_codec::{AckKind, Notice, PacketId, PropertyId, PropertyList, ReasonCode, Version};
 
 use crate::protocol::VERSIONS;
-use crate::support::{Broker, Incoming, Login, Message, wait_until};
-
-/// Leaves a session behind that is subscribed to `filter` at QoS 2.
-pub fn park(login: &Login, filter: &str) {
-    let mut client = login.connect();
-    client.subscribe_with(filter, QoS::ExactlyOnce.into());
-    client.disconnect();
-}
+use crate::support::{Broker, Incoming, Message, park, wait_until};
 
 #[test]
 fn a_persistent_session_gets_what_it_missed_in_order() {

@@ -4,8 +4,7 @@ use std::collections::HashMap;
 
 use ringmq_codec::{Packet, PacketId, Properties, ReasonCode, Subscribe, SubscriptionOptions};
 
-use crate::sessions::park;
-use crate::support::{Broker, Client, Message};
+use crate::support::{Broker, Client, Message, park};
 
 pub fn members(broker: &Broker, count: usize, filter: &str) -> Vec<Client> {
     let members = (0..count).map(|n| {

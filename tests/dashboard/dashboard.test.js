@@ -29,6 +29,15 @@ async function search(text) {
   await click("Search");
 }
 
+// Each count shows that its listing has arrived. A late one would replace the link during the click.
+async function openMarkupClient() {
+  await search("sensor-1");
+  await see("#client-count", "1 to 11 of 11");
+  await search("<img");
+  await see("#client-count", "1 to 1 of 1");
+  await open(MARKUP);
+}
+
 before(async () => {
   broker = await startBroker();
   browser = await startBrowser();
@@ -94,17 +103,16 @@ test("clients are paged, searched and ranked", async () => {
   await see("#client-count", "16 to 22 of 22");
   await search("sensor-1");
   await see("#client-count", "1 to 11 of 11");
-  await search("");
+  // In this order only the last listing has the link, so its row is not replaced during the click.
   await page.getByLabel("Order").selectOption("Largest queue");
+  await search("");
   await see("#client-rows tr:first-child", /^sleeperOffline/);
   await open("sleeper");
   await see("#client-detail", /Last disconnect.*\(normal\)/);
 });
 
 test("a client id that is markup stays text", async () => {
-  await search("<img");
-  await see("#client-count", "1 to 1 of 1");
-  await open(MARKUP);
+  await openMarkupClient();
   await see("#client-detail td", "<b>/+/heat?room=A");
   assert.equal(await page.locator("#client-detail h2").textContent(), MARKUP);
 });
@@ -131,7 +139,7 @@ test("a failed request shows its cause", async () => {
 
 test("a kicked client keeps its story", async () => {
   await open("Clients");
-  await open(MARKUP);
+  await openMarkupClient();
   await click("Kick");
   await see("#client-detail .badge", "Session ended");
   await see("#client-count", "No session matches");

@@ -8,10 +8,12 @@ use base64::prelude::BASE64_STANDARD;
 use ringmq_codec::{PropertyId, Version};
 use serde_json::{Value, json};
 
+pub use crate::support::REQUEST;
 use crate::support::{Broker, Client, Message, Response, wait_until};
 
-pub const REQUEST: &str = "/api/v5/plugin_api/emqx_sync_request/request";
 pub const SETTINGS: &str = "/api/v5/plugins/emqx_sync_request-0.1.2/config";
+/// A timeout that a test waits out, long enough for a busy machine to deliver the request first.
+pub const AFTER_DELIVERY: &str = "5s";
 
 /// The body of a sync request. Its payload is its id, and its timeout is one that no test reaches.
 #[derive(Clone)]
@@ -116,6 +118,8 @@ pub fn wait_for_inflight(broker: &Broker, count: u64) {
     wait_until(&format!("{count} calls in flight"), || {
         number(broker, "inflight_requests") == count
     });
+    // A reading visits every shard, so after one more each has passed on its calls and hang-ups.
+    number(broker, "inflight_requests");
 }
 
 /// Waits until both gauges are 0, then checks that exactly these calls were counted.

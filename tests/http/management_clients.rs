@@ -6,7 +6,7 @@ use ringmq_codec::{QoS, ReasonCode, SubscriptionOptions, Version};
 use serde_json::{Value, json};
 
 use crate::calls::assert_fails;
-use crate::support::{Broker, Message};
+use crate::support::{Broker, Message, park};
 
 /// One field of each row of a listing, in its order.
 #[track_caller]
@@ -28,17 +28,11 @@ pub fn assert_includes(object: &Value, expected: Value) {
     }
 }
 
-fn park(broker: &Broker, client_id: &str, filter: &str) {
-    let mut client = broker.client(client_id).persistent().connect();
-    client.subscribe(filter);
-    client.disconnect();
-}
-
 #[test]
 fn pages_give_each_client_and_subscription_once() {
     let broker = Broker::launcher().shards(2).set("store.mode=memory").start();
     // More than a shard looks at in one turn.
-    (0..1300).for_each(|number| park(&broker, &format!("c{number}"), "t"));
+    (0..1300).for_each(|number| park(&broker.client(&format!("c{number}")).persistent(), "t"));
     for listing in ["clients", "subscriptions"] {
         let page = |page| format!("{listing}?limit=500&page={page}");
         let ids: Vec<_> =
@@ -69,7 +63,7 @@ fn clients_are_found_by_each_filter() {
         broker.client("pump-1").user("alice", "").connect(),
         broker.client("pump-2").user("bob", "").version(Version::V311).connect(),
     ];
-    park(&broker, "valve", "t");
+    park(&broker.client("valve").persistent(), "t");
     let all = "pump-1 pump-2 valve";
     for (query, expected) in [
         ("clientid=valve&clientid=pump-1&clientid=nobody", "pump-1 valve"),
@@ -125,7 +119,7 @@ fn one_client_is_shown_in_emqxs_shape_whatever_its_id_holds() {
 fn a_devices_story_outlives_its_session() {
     let broker = Broker::start();
     let story = |id| broker.http().get(&format!("/api/v5/clients/{id}/story")).json();
-    park(&broker, "sleeper", "t");
+    park(&broker.client("sleeper").persistent(), "t");
     let mut publisher = broker.connect("publisher");
     publisher.publish(Message::new("t", "waits"));
     assert_eq!(story("publisher")["state"], "connected");
@@ -152,7 +146,7 @@ fn clients_are_ranked_by_queue_and_by_drops() {
     let mut publisher = broker.connect("publisher");
     for number in 0..10 {
         let name = format!("c{number}");
-        park(&broker, &name, &name);
+        park(&broker.client(&name).persistent(), &name);
         (number..9).for_each(|_| publisher.publish(Message::new(&name, "dropped").qos(0)));
         (0..=number).for_each(|_| publisher.publish(Message::new(&name, "queued")));
     }
@@ -177,7 +171,7 @@ fn a_kick_sends_the_will_and_ends_the_session_for_good() {
     assert_fails(kick(), 404, "CLIENTID_NOT_FOUND");
 
     let names: Vec<_> = (0..12).map(|number| format!("c{number}")).collect();
-    names.iter().for_each(|name| park(&broker, name, "t"));
+    names.iter().for_each(|name| park(&broker.client(name).persistent(), "t"));
     let kicked = [&names[1..], &["nobody".into()]].concat();
     assert_eq!(broker.http().post("/api/v5/clients/kickout/bulk", &json!(kicked)).status, 204);
     assert_eq!(sorted(&broker.crash().start(), "clients", "clientid"), "c0");
@@ -190,7 +184,7 @@ fn subscriptions_show_their_expression_and_are_found_by_each_filter() {
     let options = SubscriptionOptions { no_local: true, ..QoS::ExactlyOnce.into() };
     filtered.subscribe_with("s/+/t?room=A&v>5", options);
     member.subscribe("$share/g/s/#");
-    park(&broker, "stored", "other");
+    park(&broker.client("stored").persistent(), "other");
 
     let own = broker.http().get("/api/v5/clients/filtered/subscriptions").json();
     assert_includes(
@@ -204,7 +198,7 @@ fn subscriptions_show_their_expression_and_are_found_by_each_filter() {
         ("clientid=member&qos=2", ""),
         ("clientid=nobody", ""),
         ("topic=s/%2B/t", "s/+/t"),
-        ("qos=2", "s/+/t"),
+        ("qos=2", "other s/+/t"),
         ("share_group=g", "$share/g/s/#"),
         ("match_topic=s/1/t", "$share/g/s/# s/+/t"),
         ("durable=true", "other"),

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::calls::assert_fails;
 use crate::management_clients::{assert_includes, column};
-use crate::support::{Broker, Message, Response, assert_contains, wait_for, wait_until};
+use crate::support::{Broker, Message, Response, assert_contains, park, wait_for, wait_until};
 
 const RETAINED: &str = "/api/v5/mqtt/retainer/messages";
 
@@ -100,9 +100,7 @@ fn a_bulk_keeps_its_order_and_one_bad_message_stops_it_all() {
 #[test]
 fn what_the_api_accepted_for_a_stored_session_survives_a_crash() {
     let broker = Broker::start();
-    let mut subscriber = broker.client("subscriber").persistent().connect();
-    subscriber.subscribe("t");
-    subscriber.disconnect();
+    park(&broker.client("subscriber").persistent(), "t");
     assert_eq!(publish(&broker, json!({"topic": "t", "payload": "kept", "qos": 1})).status, 200);
     let broker = broker.crash().start();
     assert_eq!(broker.client("subscriber").persistent().connect().receive().text(), "kept");
@@ -111,9 +109,7 @@ fn what_the_api_accepted_for_a_stored_session_survives_a_crash() {
 #[test]
 fn a_full_store_refuses_a_publish_that_needs_it() {
     let broker = Broker::launcher().set("store.max_size=8MB").start();
-    let mut subscriber = broker.client("subscriber").persistent().connect();
-    subscriber.subscribe("t");
-    subscriber.disconnect();
+    park(&broker.client("subscriber").persistent(), "t");
     let mut random = fastrand::Rng::with_seed(1);
     let refusal = wait_for("the store to fill", || {
         let payload: String = (0..200_000).map(|_| random.alphanumeric()).collect();

@@ -98,6 +98,8 @@ fn sys_statistics_go_only_to_listeners_and_never_to_the_disk() {
     };
     let mut listener = broker.client("listener").persistent().connect();
     listener.subscribe("$SYS/brokers/+/stats/live_connections/count");
+    // The first may have been counted before the listener connected.
+    listener.receive();
     let before = commits();
     for _ in 0..5 {
         let message = listener.receive();

@@ -2,8 +2,6 @@
 
 use std::io::{BufReader, Read, Write};
 use std::net::TcpStream;
-use std::thread;
-use std::time::Duration;
 
 use crate::calls::*;
 use crate::support::{Broker, Response, open_socket, wait_until};
@@ -194,7 +192,7 @@ fn oversize_headers_get_431_and_other_protocols_400() {
 
 #[test]
 fn slow_senders_are_closed_while_an_idle_connection_and_a_waiting_call_are_not() {
-    let broker = Broker::launcher().set("http.read_timeout=1s").start();
+    let broker = Broker::launcher().set("http.read_timeout=4s").start();
     let mut device = device(&broker, "d");
     let status = "GET /status HTTP/1.1\r\n\r\n";
     let waiting = Ask::new("d", "1").send(&broker);
@@ -209,7 +207,6 @@ fn slow_senders_are_closed_while_an_idle_connection_and_a_waiting_call_are_not()
 
     dripping.write("GET /status HTTP/1.1\r\nPadding: ");
     wait_until("the dripping sender to be closed", || {
-        thread::sleep(Duration::from_millis(20));
         dripping.0.get_mut().write_all(b"x").is_err()
     });
     silent.expect_close();

@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::calls::*;
-use crate::support::{Broker, Incoming, Message, assert_contains};
+use crate::support::{Broker, Incoming, Message, assert_contains, park};
 
 /// Enough client ids that each shard is likely to hold some.
 fn names(prefix: &str) -> impl Iterator<Item = String> {
@@ -120,9 +120,7 @@ fn only_a_shared_subscription_on_exactly_the_topic_is_a_conflict() {
 fn offline_sessions_and_subscriptions_with_an_expression_are_not_receivers() {
     let broker = Broker::launcher().set("mqtt.subscription_message_filter=enable").start();
     for name in names("away") {
-        let mut away = broker.client(&name).persistent().connect();
-        away.subscribe("d");
-        away.disconnect();
+        park(&broker.client(&name).persistent(), "d");
     }
     let mut filtered = broker.connect("filtered");
     filtered.subscribe("d?a=1");
@@ -192,7 +190,7 @@ fn a_timeout_says_how_far_the_request_got() {
     assert_eq!(delivery(Ask::new("d", "1").patient().timeout("50ms").send(&broker)), "not_sent");
 
     let mut device = device(&broker, "d");
-    let ask = Ask::new("d", "2").with("qos", 1).timeout("2s");
+    let ask = Ask::new("d", "2").with("qos", 1).timeout(AFTER_DELIVERY);
     let sent = ask.send(&broker);
     assert_eq!(device.receive_unacknowledged().text(), "2");
     let acknowledged = ask.send(&broker);
@@ -361,9 +359,7 @@ fn a_call_can_wait_for_a_session_to_resume() {
     let broker = Broker::start();
     for name in names("d") {
         let login = broker.client(&name).persistent();
-        let mut device = login.connect();
-        device.subscribe(&name);
-        device.disconnect();
+        park(&login, &name);
         let call = Ask::new(&name, "1").patient().send(&broker);
         wait_for_inflight(&broker, 1);
         echo(&mut login.connect());
@@ -383,7 +379,7 @@ fn the_counters_add_up_after_timeouts_hang_ups_and_disconnects() {
         let abandoned = Ask::new(&name, "abandoned").send(&broker);
         device.receive();
         assert!(number(&broker, "pending_responses") > 0);
-        timeouts.push(Ask::new(&name, "orphaned").timeout("2s").send(&broker));
+        timeouts.push(Ask::new(&name, "orphaned").timeout(AFTER_DELIVERY).send(&broker));
         device.receive();
         drop((abandoned, device));
     }

@@ -73,7 +73,8 @@ fn emqxs_rule_lets_anyone_answer_the_oldest_request() {
 fn a_late_reply_is_discarded_and_the_next_request_waits_for_it() {
     let broker = Broker::launcher().set("sync_request.late_reply_grace=10m").start();
     let mut device = old_device(&broker, "d");
-    let timed_out = deliver(Ask::new("d", "timed out").timeout("1s"), &broker, &mut device);
+    let timed_out =
+        deliver(Ask::new("d", "timed out").timeout(AFTER_DELIVERY), &broker, &mut device);
     drop(deliver(Ask::new("d", "abandoned"), &broker, &mut device));
     assert_fails(timed_out.response(), 504, "TIMEOUT");
     wait_for_inflight(&broker, 0);

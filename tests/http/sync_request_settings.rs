@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::calls::*;
-use crate::support::{Broker, Response, assert_contains};
+use crate::support::{Broker, Response, assert_contains, wait_until};
 
 fn put(broker: &Broker, settings: Value) -> Response {
     broker.http().call("PUT", SETTINGS, &settings.to_string())
@@ -19,7 +19,7 @@ fn the_in_flight_limit_is_exact_across_shards_and_comes_before_the_lookup() {
     let broker = Broker::launcher().set("sync_request.max_inflight_requests=3").start();
     let mut device = device(&broker, "d");
     let calls: Vec<_> = (0..40).map(|id| Ask::new("d", &id.to_string()).send(&broker)).collect();
-    crate::support::wait_until("37 refusals", || number(&broker, "requests.failed") == 37);
+    wait_until("37 refusals", || number(&broker, "requests.failed") == 37);
     let refusal = assert_fails(Ask::new("nobody", "1").call(&broker), 429, "TOO_MANY_REQUESTS");
     assert_eq!(refusal["message"], "Too many sync requests are waiting for responses.");
     (0..3).for_each(|_| echo(&mut device));

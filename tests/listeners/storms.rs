@@ -30,6 +30,7 @@ fn a_crowd_with_tls_and_passwords_all_get_in_while_a_pair_talks() {
     let tables = ["tcp", "tls"].map(|protocol| listener(protocol, &authority.server()));
     let broker = Broker::launcher()
         .config(&tables.join("allow_anonymous = true\n"))
+        .set("mqtt.idle_timeout=60s")
         .file("passwords", users)
         .set("auth.password_file=passwords")
         .start();

@@ -10,6 +10,9 @@ use serde_json::Value;
 
 use super::open_socket;
 
+/// The path of the sync request.
+pub const REQUEST: &str = "/api/v5/plugin_api/emqx_sync_request/request";
+
 #[derive(Clone)]
 pub struct Http {
     address: SocketAddr,

@@ -1,6 +1,6 @@
 use std::net::SocketAddr;
 
-use ringmq_codec::{Connect, Packet, PropertyId, PropertyList, ReasonCode, Version, Will};
+use ringmq_codec::{Connect, Packet, PropertyId, PropertyList, QoS, ReasonCode, Version, Will};
 
 use super::{Client, Incoming, Message, Transport, open_socket};
 
@@ -110,4 +110,12 @@ impl Login {
             other => panic!("expected CONNACK, got {other:?}"),
         }
     }
+}
+
+/// Leaves a session behind that is subscribed to `filter` at QoS 2.
+#[track_caller]
+pub fn park(login: &Login, filter: &str) {
+    let mut client = login.connect();
+    client.subscribe_with(filter, QoS::ExactlyOnce.into());
+    client.disconnect();
 }

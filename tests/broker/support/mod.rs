@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 
 pub use broker::{Broker, Launcher, cores};
 pub use client::{Client, Incoming};
-pub use http::{Http, Response};
-pub use login::Login;
+pub use http::{Http, REQUEST, Response};
+pub use login::{Login, park};
 pub use message::Message;
 
 /// How long a test waits for something that must happen. Only a failing test waits that long.
