@@ -114,6 +114,8 @@ fn a_failed_write_ends_the_process_with_its_cause() {
     let said = String::from_utf8_lossy(&output.stderr);
     assert_eq!(output.status.code(), Some(1), "{said}");
     assert!(said.contains("the store failed: cannot open") && said.contains("manifest.new"));
+    // Otherwise a checkpoint of the next store would end this process too.
+    fs::remove_dir(directory.path().join("index/manifest.new")).unwrap();
     let mut store = Running::start(directory.path(), &settings(Mode::Sync));
     assert_eq!(store.positions(1), [0]);
 }

@@ -32,19 +32,20 @@ fn fill(store: &mut Running, mut after_commit: impl FnMut()) -> u64 {
 
 #[test]
 fn a_full_store_loses_nothing_and_reopens_by_itself_once_drained() {
+    const LATE_COUNT: u64 = 200;
     for mode in MODES {
         let directory = tempdir().unwrap();
         let mut store = Running::start(directory.path(), &with_quota(mode));
         let count = fill(&mut store, || assert!(size_on_disk(directory.path()) < QUOTA));
-        // Commits that were under way still count.
-        store.commit((count..count + 100).map(|position| enqueue_own(1, position, 1000)));
+        // Commits that were under way still count. They outweigh all that a checkpoint may free.
+        store.commit((count..count + LATE_COUNT).map(|position| enqueue_own(1, position, 1000)));
         store.wait_until_full_is(true);
-        assert_eq!(store.positions(1), Vec::from_iter(0..count + 100));
+        assert_eq!(store.positions(1), Vec::from_iter(0..count + LATE_COUNT));
 
         store.commit((0..count).step_by(2).map(|position| dequeue(1, position)));
         store.wait_until_full_is(false);
         wait_until("the size has halved", || store.handle.stats().size < QUOTA * 2 / 3);
-        assert_eq!(store.entries(1).len() as u64, count / 2 + 100);
+        assert_eq!(store.entries(1).len() as u64, count / 2 + LATE_COUNT);
     }
 }
 
