@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use ringmq_model::storage::{Change, Fetch, StoreEvent};
+use ringmq_model::storage::{Change, Entry, Fetch, StoreEvent};
 use ringmq_model::{QueueId, Timestamp};
 
 use crate::error::Result;
@@ -11,6 +11,10 @@ use crate::quota::{Quota, Usage};
 
 /// The position of an entry, and when its message expires.
 pub(crate) type Lifetime = (u64, Option<Timestamp>);
+
+pub(crate) fn lifetime_of(entry: Entry) -> Lifetime {
+    (entry.position, entry.message.view().expires_at)
+}
 
 /// The provided methods suit a backend without files.
 pub(crate) trait Backend: Send + 'static {

@@ -6,7 +6,8 @@ use ahash::AHashMap;
 use ringmq_model::storage::{Change, Entry, Recipient, Recovered, RecoveredQueue, Unrouted};
 use ringmq_model::{Message, MessageId, QueueId, Retained, Timestamp};
 
-use crate::queue::{Queue, Slot, earliest};
+use crate::deadline::earliest;
+use crate::queue::{Queue, Slot};
 
 /// Bytes of memory that an entry takes, with the spare room of its queue.
 const SLOT_WEIGHT: u64 = 128;

@@ -5,6 +5,7 @@
 //! a change by the rules in `ledger`.
 
 mod backend;
+mod deadline;
 mod disk;
 mod error;
 mod handle;
@@ -13,6 +14,7 @@ mod memory;
 mod page;
 mod queue;
 mod quota;
+mod retained;
 mod settings;
 mod stats;
 mod sweep;

@@ -7,6 +7,8 @@ use ringmq_codec::PacketId;
 use ringmq_model::storage::{Entry, Owner, SubscriptionRecord, Terms};
 use ringmq_model::{Message, MessageId, Timestamp};
 
+use crate::deadline::earliest;
+
 /// An [`Entry`] without its message.
 #[derive(Clone, Debug)]
 pub(crate) struct Slot {
@@ -147,9 +149,4 @@ impl Queue {
             Some((_, last)) => self.indexed.start..last.position + 1,
         }
     }
-}
-
-/// The earlier of two deadlines, where `None` is never.
-pub(crate) fn earliest<T: Ord>(one: Option<T>, other: Option<T>) -> Option<T> {
-    one.into_iter().chain(other).min()
 }

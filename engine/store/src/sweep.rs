@@ -6,8 +6,9 @@ use ringmq_model::storage::Change;
 use ringmq_model::{QueueId, Timestamp};
 
 use crate::backend::Backend;
+use crate::deadline::earliest;
 use crate::error::Result;
-use crate::queue::{Queue, earliest};
+use crate::queue::Queue;
 
 const SLICE_ENTRIES: usize = 2048;
 const REST_MIN: Duration = Duration::from_millis(500);

@@ -2,16 +2,16 @@
 //! tells the shards. Then it gives a bounded time to fetches and housekeeping.
 
 use std::collections::VecDeque;
+use std::sync::Mutex;
 use std::sync::mpsc::Receiver;
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use ringmq_model::ShardId;
 use ringmq_model::storage::{Commit, Fetch, StoreEvent};
 
 use crate::backend::Backend;
+use crate::deadline::earliest;
 use crate::error::Result;
-use crate::queue::earliest;
 use crate::quota::Quota;
 use crate::sweep::Sweeper;
 use crate::{Mode, StoreSettings, StoreStats};
@@ -78,11 +78,7 @@ impl<B: Backend> Worker<B> {
         }
     }
 
-    pub fn run(
-        mut self,
-        inputs: &Receiver<Input>,
-        published: &Arc<Mutex<StoreStats>>,
-    ) -> Result<()> {
+    pub fn run(mut self, inputs: &Receiver<Input>, published: &Mutex<StoreStats>) -> Result<()> {
         let mut deadline = Some(Instant::now());
         loop {
             let first = match deadline {

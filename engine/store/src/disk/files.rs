@@ -1,7 +1,7 @@
 //! Where the store's files lie, and how they are made, checked and removed.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -186,7 +186,7 @@ impl Directory {
     }
 
     pub fn numbered(&self, number: u64, extension: &str) -> PathBuf {
-        self.join(&format!("{number:010}.{extension}"))
+        self.join(&numbered_name(number, extension))
     }
 
     /// The numbers of the files with this extension, in order.
@@ -213,9 +213,8 @@ impl Directory {
 
     /// Writes a small file and makes it durable, along with the names of all its siblings.
     pub fn write(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        let mut handle = Handle::create(self.join(name))?;
-        let written = handle.file.write_all(bytes);
-        handle.check("write", written)?;
+        let handle = Handle::create(self.join(name))?;
+        handle.write_at(0, bytes)?;
         handle.sync()?;
         self.sync()
     }
@@ -246,6 +245,10 @@ impl Directory {
     }
 }
 
+pub fn numbered_name(number: u64, extension: &str) -> String {
+    format!("{number:010}.{extension}")
+}
+
 pub fn remove(path: &Path) -> Result<()> {
     fs::remove_file(path).map_err(|cause| failure("remove", path, cause))
 }
@@ -259,36 +262,5 @@ fn failure(action: &'static str, path: &Path, cause: io::Error) -> StoreError {
         ErrorKind::NotFound if action == "open" => damaged(path, "is missing"),
         ErrorKind::UnexpectedEof => damaged(path, "is cut short"),
         _ => StoreError::Io { action, path: path.into(), cause },
-    }
-}
-
-/// Ties a checksum to one place in one store, so that good bytes in the wrong place fail it.
-#[derive(Clone, Copy, Debug)]
-pub struct Salt(pub u64);
-
-impl Salt {
-    pub const CHECKSUM_BYTES: usize = 4;
-
-    /// Narrows the place: a store to one of its files, a file to an offset.
-    #[must_use]
-    pub fn at(self, place: u64) -> Self {
-        Self((self.0 ^ place).wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(32))
-    }
-
-    pub fn checksum(self, bytes: &[u8]) -> [u8; Self::CHECKSUM_BYTES] {
-        let mut hasher = crc32fast::Hasher::new_with_initial(self.0 as u32);
-        hasher.update(bytes);
-        hasher.finalize().to_le_bytes()
-    }
-
-    /// Appends the checksum of `bytes` to them.
-    pub fn seal(self, bytes: &mut Vec<u8>) {
-        bytes.extend(self.checksum(bytes));
-    }
-
-    /// The bytes without their checksum, if it is right.
-    pub fn unseal(self, sealed: &[u8]) -> Option<&[u8]> {
-        let (bytes, checksum) = sealed.split_last_chunk()?;
-        (self.checksum(bytes) == *checksum).then_some(bytes)
     }
 }

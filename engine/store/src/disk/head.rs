@@ -5,7 +5,8 @@
 //! may leave it behind the truth, but never ahead. It is rewritten in place, within one sector.
 
 use super::encoding::{Stored, stored_record, take};
-use super::files::{Directory, Handle, Salt};
+use super::files::{Directory, Handle};
+use super::salt::Salt;
 use crate::error::{Result, StoreError};
 
 pub const NAME: &str = "head";

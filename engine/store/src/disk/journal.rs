@@ -6,7 +6,7 @@ use ringmq_model::storage::{Change, Unrouted};
 
 use super::changes::ChangeWriter;
 use super::encoding::Stored;
-use super::files::{Directory, Handle};
+use super::files::{Directory, Handle, numbered_name};
 use super::head::Head;
 use super::segment::{EXTENSION, HEADER_BYTES, Opening, write_header};
 use crate::error::Result;
@@ -71,10 +71,7 @@ impl Journal {
         let mut record = vec![0; HEADER_BYTES];
         Opening::default().put(&mut record);
         write_header(&mut record, head.salt().at(head.segment), 0, 0);
-        let segment = Handle::create(directory.numbered(head.segment, EXTENSION))?;
-        segment.write_at(0, &record)?;
-        segment.sync()?;
-        directory.sync()
+        directory.write(&numbered_name(head.segment, EXTENSION), &record)
     }
 
     pub fn segment_number(&self) -> u64 {

@@ -7,7 +7,7 @@ use ringmq_model::storage::{Entry, Fetch, StoreEvent};
 use super::index::records::IndexedEntry;
 use super::index::{BodyReader, View};
 use super::pending::{Frozen, Marks};
-use crate::backend::Lifetime;
+use crate::backend::{Lifetime, lifetime_of};
 use crate::error::Result;
 use crate::ledger::Ledger;
 use crate::page::fill_page;
@@ -35,9 +35,7 @@ impl Layers<'_> {
         let indexed = self
             .indexed(queue, from)?
             .map(|found| found.map(|(position, entry)| (position, entry.expires_at)));
-        let in_memory = self
-            .in_memory(queue, from)
-            .map(|entry| Ok((entry.position, entry.message.view().expires_at)));
+        let in_memory = self.in_memory(queue, from).map(lifetime_of).map(Ok);
         indexed.chain(in_memory).take(count).collect()
     }
 

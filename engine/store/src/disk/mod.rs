@@ -14,6 +14,7 @@ mod journal;
 mod layers;
 mod pending;
 mod recovery;
+mod salt;
 mod segment;
 #[cfg(test)]
 mod tests;

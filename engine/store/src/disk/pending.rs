@@ -8,8 +8,8 @@ use ringmq_model::{QueueId, Retained};
 
 use super::encoding::Stored;
 use crate::ledger::{Archive, Ledger};
-use crate::memory::RetainedSet;
 use crate::queue::Queue;
+use crate::retained::RetainedSet;
 
 /// Bytes of memory that a mark or a changed queue takes until it is checkpointed.
 const NOTE_WEIGHT: u64 = 96;

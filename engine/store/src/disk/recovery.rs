@@ -19,7 +19,7 @@ use super::segment::{self, Opening, Segment};
 use super::upkeep::Upkeep;
 use crate::error::Result;
 use crate::ledger::Ledger;
-use crate::memory::is_deletion;
+use crate::retained::is_deletion;
 
 const JOURNAL: &str = "journal";
 const INDEX: &str = "index";

@@ -13,7 +13,8 @@
 use ringmq_model::storage::Unrouted;
 
 use super::encoding::stored_record;
-use super::files::{Directory, Handle, Salt};
+use super::files::{Directory, Handle};
+use super::salt::Salt;
 use crate::error::Result;
 
 pub const EXTENSION: &str = "journal";

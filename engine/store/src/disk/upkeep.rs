@@ -10,8 +10,8 @@ use super::Disk;
 use super::files::remove;
 use super::index::{BodyLocations, Merge};
 use super::pending::Frozen;
+use crate::deadline::earliest;
 use crate::error::{Result, run_or_exit};
-use crate::queue::earliest;
 use crate::quota::{DiskSpace, Quota};
 
 /// The memory that brings on a checkpoint. As much again is held by the one being written.

@@ -14,7 +14,7 @@ use super::{Index, View};
 use crate::disk::encoding::Stored;
 use crate::disk::pending::{Frozen, Mark};
 use crate::error::Result;
-use crate::memory::is_deletion;
+use crate::retained::is_deletion;
 
 /// Where the messages of one checkpoint's entries lie. The next checkpoint points there too, if
 /// another shard enqueues one of them late.

@@ -27,7 +27,8 @@ use self::table::{Table, TableInfo};
 use self::view::Totals;
 pub use self::view::{BodyReader, View};
 use super::encoding::{Stored, decode, stored_record};
-use super::files::{Directory, Handle, Salt, remove};
+use super::files::{Directory, Handle, remove};
+use super::salt::Salt;
 use crate::error::Result;
 
 const MANIFEST: &str = "manifest";

@@ -9,7 +9,8 @@ use std::ops::Range;
 use ringmq_model::Message;
 
 use crate::disk::encoding::{decode, stored_record};
-use crate::disk::files::{Appender, Directory, Handle, Salt};
+use crate::disk::files::{Appender, Directory, Handle};
+use crate::disk::salt::Salt;
 use crate::error::{Result, StoreError};
 
 pub const EXTENSION: &str = "pack";

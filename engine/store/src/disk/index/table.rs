@@ -8,7 +8,8 @@ use std::ops::Range;
 
 use super::records::{ENTRY_KEY_BYTES, Key};
 use crate::disk::encoding::{Stored, put_bytes, stored_record, take, take_bytes};
-use crate::disk::files::{Appender, Directory, Handle, Salt};
+use crate::disk::files::{Appender, Directory, Handle};
+use crate::disk::salt::Salt;
 use crate::error::{Result, StoreError};
 
 pub const EXTENSION: &str = "table";
@@ -146,7 +147,7 @@ impl TableWriter {
 
 /// Stands on one record of a table.
 pub struct Cursor<'a> {
-    pub table: &'a Table,
+    table: &'a Table,
     next_block: usize,
     records: Vec<u8>,
     pub key: Vec<u8>,

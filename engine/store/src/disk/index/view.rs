@@ -9,7 +9,8 @@ use super::pack::{PackInfo, PackReader};
 use super::records::{BodyLocation, IndexedEntry, Key};
 use super::scan::Scan;
 use super::table::Table;
-use crate::disk::files::{Directory, Salt, damaged};
+use crate::disk::files::{Directory, damaged};
+use crate::disk::salt::Salt;
 use crate::error::Result;
 use crate::queue::Queue;
 
