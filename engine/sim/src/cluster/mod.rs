@@ -180,15 +180,15 @@ impl Cluster {
         }
     }
 
-    pub fn open(&mut self) -> SocketId {
+    fn open(&mut self) -> SocketId {
         let id = SocketId(self.sockets.len());
         self.sockets.push(Socket::default());
         self.active.push(id);
         id
     }
 
-    /// Sends any bytes as the client.
-    pub fn write(&mut self, id: SocketId, bytes: &[u8]) {
+    /// Sends bytes as the client.
+    fn write(&mut self, id: SocketId, bytes: &[u8]) {
         let socket = &mut self.sockets[id.0];
         if socket.has_hung_up || matches!(socket.phase, Phase::Closed) {
             return;

@@ -92,11 +92,6 @@ impl Socket {
         len > 0
     }
 
-    /// The bytes that have reached the client, in place of [`super::Cluster::take`].
-    pub fn take_bytes(&mut self) -> Vec<u8> {
-        std::mem::take(&mut self.arrived)
-    }
-
     pub(super) fn version(&self) -> Version {
         self.terms.map_or(Version::V311, |terms| terms.version)
     }

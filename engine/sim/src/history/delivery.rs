@@ -56,8 +56,7 @@ impl History {
                 .filter(|grant| grant.is_sure(sent, routed_by) && grant.filter.wants(message))
                 .map(|grant| grant.options.qos);
             let Some(granted) = granted.max() else { continue };
-            let is_lowered = message.kind == Kind::Event && self.was_store_full;
-            let qos = if is_lowered { QoS::AtMostOnce } else { granted.min(message.qos) };
+            let qos = self.owed_qos(message, granted);
             if !qos.is_acknowledged() && self.may_have_missed_qos_0(life, sent, cluster) {
                 continue;
             }
@@ -75,6 +74,12 @@ impl History {
         }
     }
 
+    /// A full store lowers an event to QoS 0.
+    pub(super) fn owed_qos(&self, message: &Message, granted: QoS) -> QoS {
+        let is_lowered = message.kind == Kind::Event && self.was_store_full;
+        if is_lowered { QoS::AtMostOnce } else { granted.min(message.qos) }
+    }
+
     /// It was away at some time since then, or has had a drop counted against it.
     pub(super) fn may_have_missed_qos_0(
         &self,
@@ -82,12 +87,11 @@ impl History {
         since: Moment,
         cluster: &Cluster,
     ) -> bool {
-        let accepted = life.visit.and_then(|visit| self.visits[visit].accepted);
         let has_drops = || {
             let info = cluster[cluster.home_of(&life.client_id)].client(&life.client_id);
             life.is_over || info.is_some_and(|info| info.traffic.messages_dropped > 0)
         };
-        accepted.is_none_or(|at| at > since)
+        self.last_accepted(life).is_none_or(|at| at > since)
             || (cluster.counters()[Counter::DroppedQueueFull] > 0 && has_drops())
     }
 }

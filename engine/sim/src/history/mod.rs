@@ -32,7 +32,7 @@ pub struct History {
     pub visits: Vec<Visit>,
     pub messages: Vec<Message>,
     /// A payload is its copy's index.
-    pub copies: Vec<Copy>,
+    pub copies: Vec<MessageCopy>,
     pub receipts: Vec<Receipt>,
     pub requests: Vec<Request>,
     /// Calls that publish a message, until they end.
@@ -155,7 +155,7 @@ pub struct Message {
 
 /// One sending of a message. A resend is another copy, so a receipt shows which one it was.
 #[derive(Clone, Copy, Debug)]
-pub struct Copy {
+pub struct MessageCopy {
     pub message: usize,
     pub place: Place,
 }
@@ -260,6 +260,11 @@ impl Message {
     }
 }
 
+/// The index of the copy that has this payload.
+fn copy_with(payload: &[u8]) -> usize {
+    String::from_utf8_lossy(payload).trim_end().parse().expect("a payload that was sent")
+}
+
 impl History {
     pub fn add_message(&mut self, message: Message) -> usize {
         self.messages.push(message);
@@ -268,7 +273,7 @@ impl History {
 
     pub fn add_copy(&mut self, message: usize, place: Place) -> usize {
         self.messages[message].copies.push(self.copies.len());
-        self.copies.push(Copy { message, place });
+        self.copies.push(MessageCopy { message, place });
         self.copies.len() - 1
     }
 
@@ -325,6 +330,11 @@ impl History {
         self.judge_retained(now, cluster);
         self.judge_requests(cluster);
         self.last_calm = now;
+    }
+
+    /// When the session's client last saw a CONNACK for it.
+    fn last_accepted(&self, life: &Life) -> Option<Moment> {
+        self.visits[life.visit?].accepted
     }
 
     pub fn has_restarted_since(&self, moment: Moment) -> bool {

@@ -2,7 +2,7 @@
 
 use ringmq_codec::{PropertyId, QoS, RetainHandling, Value};
 
-use super::{Grant, History, Kind, LABEL_KEY, Life, Message, Receipt, Route};
+use super::{Grant, History, Kind, LABEL_KEY, Life, Message, Receipt, Route, copy_with};
 use crate::{Moment, Post};
 
 fn subscription_ids(post: &Post) -> Vec<u32> {
@@ -59,8 +59,7 @@ impl History {
             let visit = &self.visits[event["sockport"].as_u64().expect("a port") as usize];
             return Some(visit.events[usize::from(post.topic.ends_with("/disconnected"))]);
         }
-        let copy = || post.payload.trim_end().parse().expect("a payload that was sent");
-        (!post.payload.is_empty()).then(copy)
+        (!post.payload.is_empty()).then(|| copy_with(post.payload.as_bytes()))
     }
 
     /// A client without identifiers has either one shared subscription or only others.

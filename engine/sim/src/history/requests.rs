@@ -2,7 +2,7 @@
 
 use ringmq_model::{CallId, Outcome, Progress, Timestamp, Undeliverable};
 
-use super::History;
+use super::{History, copy_with};
 use crate::Cluster;
 
 #[derive(Debug)]
@@ -43,8 +43,7 @@ impl History {
             };
             let is_true = match outcome {
                 Outcome::Reply(reply) => {
-                    let copy = String::from_utf8_lossy(reply.view().payload).trim_end().parse();
-                    copy.is_ok_and(|copy| self.message_of(copy).answers == Some(index))
+                    self.message_of(copy_with(reply.view().payload)).answers == Some(index)
                 }
                 Outcome::ReplyTooLarge => request.reply.is_some(),
                 Outcome::Timeout(_) if cluster.now() < request.deadline => false,

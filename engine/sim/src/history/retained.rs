@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ringmq_codec::RetainHandling;
 use ringmq_model::ShardId;
 
-use super::{History, Kind, Life, Message, Route};
+use super::{History, Kind, Life, Message, Route, copy_with};
 use crate::{Cluster, Moment};
 
 impl History {
@@ -13,10 +13,8 @@ impl History {
         let retained = self.messages.iter().filter(|message| message.retain);
         let topics: BTreeSet<_> = retained.map(|message| message.topic.clone()).collect();
         for topic in &topics {
-            let kept = cluster[ShardId::KEEPER].retained().get(topic.as_bytes()).map(|kept| {
-                let payload = String::from_utf8_lossy(kept.message.view().payload);
-                payload.trim_end().parse::<usize>().expect("a payload that was sent")
-            });
+            let kept = cluster[ShardId::KEEPER].retained().get(topic.as_bytes());
+            let kept = kept.map(|kept| copy_with(kept.message.view().payload));
             self.check_kept(topic, kept, now);
             let checked = self
                 .lives

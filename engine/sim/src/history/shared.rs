@@ -83,16 +83,16 @@ impl History {
         let may_lose = |(life, grant): (&Life, &Grant)| {
             let was_in_memory = life.expiry_seconds == 0
                 && self.power_cuts.iter().any(|&cut| cut > sent.max(life.began));
-            let is_lowered = message.kind == Kind::Event && self.was_store_full;
             was_in_memory
                 || life.may_refuse(message)
-                || match message.qos.min(grant.options.qos) {
-                    qos if is_lowered || qos == QoS::AtMostOnce => {
+                || match self.owed_qos(message, grant.options.qos) {
+                    QoS::AtMostOnce => {
                         !self.is_stable(group, now)
                             || self.may_have_missed_qos_0(life, sent, cluster)
                     }
                     // Once sent, it goes to no other member [MQTT-4.8.2-5].
-                    qos => qos == QoS::ExactlyOnce && life.is_over,
+                    QoS::ExactlyOnce => life.is_over,
+                    QoS::AtLeastOnce => false,
                 }
         };
         let has_lasted = |(life, grant): (&Life, &Grant)| !life.is_over && grant.is_sure(sent, now);
@@ -129,10 +129,9 @@ impl History {
     /// Whether its members have stayed the same, and online, since the last calm.
     fn is_stable(&self, group: Filter, now: Moment) -> bool {
         self.members(group, self.last_calm, now).all(|(life, grant)| {
-            let accepted = life.visit.and_then(|visit| self.visits[visit].accepted);
             !life.is_over
                 && grant.is_sure(self.last_calm, now)
-                && accepted.is_some_and(|at| at < self.last_calm)
+                && self.last_accepted(life).is_some_and(|at| at < self.last_calm)
         })
     }
 
