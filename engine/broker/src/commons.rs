@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use ringmq_codec::PropertyList;
+use ringmq_codec::{PropertyList, QoS};
 use ringmq_model::{Counter, Counters, Timestamp};
 
 use crate::fence::Fences;
@@ -27,6 +27,8 @@ pub struct Commons {
     pub dirty: Vec<SessionId>,
     /// Publishers to pause, until when, for a reader that fell behind.
     pub slowdowns: Vec<(Publisher, Timestamp)>,
+    /// When the grace of the latest such reader ends.
+    pub slowdowns_end: Timestamp,
     /// Readers to disconnect at the end of the turn, because their queue is full.
     pub overflowed: Vec<ConnectionKey>,
 }
@@ -64,6 +66,7 @@ impl Commons {
             connection_count: 0,
             dirty: Vec::new(),
             slowdowns: Vec::new(),
+            slowdowns_end: now,
             overflowed: Vec::new(),
         }
     }
@@ -71,6 +74,12 @@ impl Commons {
     #[inline]
     pub fn count(&mut self, counter: Counter) {
         self.counters[counter] += 1;
+    }
+
+    #[inline]
+    pub fn count_sent(&mut self, qos: QoS, count: usize) {
+        self.counters[[Counter::Qos0Sent, Counter::Qos1Sent, Counter::Qos2Sent][qos as usize]] +=
+            count as u64;
     }
 
     #[inline]

@@ -4,6 +4,7 @@
 //! methods of [`Shard`]. [`Effect`]s and a deadline come out. Nothing here blocks, locks or reads a
 //! clock, so the same code runs under the socket pump and under the simulator.
 
+mod burst;
 mod commons;
 mod fence;
 mod group;

@@ -62,6 +62,8 @@ pub struct Tuning {
     pub page_bytes: usize,
     /// Payloads from this size on are shared between receivers instead of copied.
     pub shared_payload_bytes_min: usize,
+    /// From this many subscribers on, messages in a row are delivered together.
+    pub burst_subscribers_min: usize,
 }
 
 impl Default for Tuning {
@@ -73,6 +75,7 @@ impl Default for Tuning {
             held_bytes_max: 64 << 10,
             page_bytes: 128 << 10,
             shared_payload_bytes_min: 4 << 10,
+            burst_subscribers_min: 16,
         }
     }
 }

@@ -97,7 +97,7 @@ pub struct RetainedPage {
     pub next: Option<Box<[u8]>>,
 }
 
-/// A [`Parcel`] between shards.
+/// A [`Parcel`] between shards, or in a burst.
 #[derive(Debug)]
 pub struct Envelope {
     id: MessageId,
@@ -120,7 +120,7 @@ enum Body {
 impl Envelope {
     /// Copies a small message to the end of `bytes`, and shares a large one.
     #[inline]
-    pub(super) fn pack(parcel: &mut Parcel<'_>, bytes: &mut Vec<u8>, shared_min: usize) -> Self {
+    pub fn pack(parcel: &mut Parcel<'_>, bytes: &mut Vec<u8>, shared_min: usize) -> Self {
         let MessageRef { topic, properties, payload, qos, retain, expires_at } = parcel.message;
         let body = if parcel.is_owned() || parcel.message.size() >= shared_min {
             Body::Shared(parcel.owned().clone())

@@ -1,6 +1,6 @@
 //! The later steps of QoS 1 and 2 (4.3), in both directions.
 
-use ringmq_codec::{Ack, AckKind, ReasonCode, Violation};
+use ringmq_codec::{Ack, AckKind, QoS, ReasonCode, Violation};
 use ringmq_model::storage::Change;
 use ringmq_model::{CallId, Counter, QueueId};
 
@@ -12,6 +12,12 @@ use crate::commons::Commons;
 pub struct RequestAck {
     pub call: CallId,
     pub is_accepted: bool,
+}
+
+/// What answers a PUBLISH at QoS 1 or 2.
+#[inline]
+pub fn ack_kind(qos: QoS) -> AckKind {
+    if qos == QoS::ExactlyOnce { AckKind::PubRec } else { AckKind::PubAck }
 }
 
 /// Moves an exchange on by one acknowledgement. Returns whether that ends it.

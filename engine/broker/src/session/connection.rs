@@ -6,11 +6,12 @@ use ringmq_access::Identity;
 use ringmq_codec::{
     Ack, AckKind, FrameReader, PacketId, PropertyId, Publish, QoS, ReasonCode, Version, WireBuffer,
 };
-use ringmq_model::{ConnectionId, Counter, MqttSettings, Timestamp};
+use ringmq_model::{ConnectionId, MqttSettings, Timestamp};
 
 use super::SessionId;
 use super::aliases::{Alias, InboundAliases, OutboundAliases};
 use crate::Hello;
+use crate::burst::Packets;
 use crate::commons::Commons;
 use crate::fence::{FenceId, Lane, Stage, Staged, Waiter};
 use crate::parcel::Parcel;
@@ -186,9 +187,34 @@ impl Connection {
         };
         let Some(len) = written else { return false };
         commons.memory.charge(len);
-        commons
-            .count([Counter::Qos0Sent, Counter::Qos1Sent, Counter::Qos2Sent][heading.qos as usize]);
+        commons.count_sent(heading.qos, 1);
         true
+    }
+
+    /// Whether each of the packets could be written now, as it is.
+    #[inline]
+    pub fn has_room_for_all(&self, packets: &Packets, commons: &Commons) -> bool {
+        self.outbound_aliases.is_none()
+            && packets.packet_len_max <= self.packet_size_max as usize
+            && self.unsent_bytes() + packets.bytes.len() <= commons.limits.write_window_bytes
+            && !commons.is_crowded()
+    }
+
+    #[inline]
+    pub fn write_all(
+        &mut self,
+        packets: &Packets,
+        ids: impl Iterator<Item = PacketId>,
+        commons: &mut Commons,
+    ) {
+        self.write(commons, |out| {
+            let start = out.len();
+            out.extend_from_slice(&packets.bytes);
+            for (offset, id) in packets.id_offsets.iter().zip(ids) {
+                set_packet_id(&mut out[start + offset..], id);
+            }
+        });
+        commons.count_sent(packets.qos, packets.count());
     }
 
     /// Copies the encoding that receivers share, and patches it.
@@ -209,7 +235,7 @@ impl Connection {
         tail.extend_from_slice(wire.bytes);
         tail[start] = Publish::first_byte(heading.dup, heading.qos, heading.retain);
         if let Some(id) = heading.id {
-            tail[start + wire.id_offset..][..2].copy_from_slice(&id.get().to_be_bytes());
+            set_packet_id(&mut tail[start + wire.id_offset..], id);
         }
         Some(wire.bytes.len())
     }
@@ -386,4 +412,9 @@ impl Connection {
         commons.memory.refund(self.unsent_bytes());
         std::mem::take(&mut self.output)
     }
+}
+
+#[inline]
+fn set_packet_id(bytes: &mut [u8], id: PacketId) {
+    bytes[..2].copy_from_slice(&id.get().to_be_bytes());
 }

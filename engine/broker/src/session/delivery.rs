@@ -8,7 +8,8 @@ use ringmq_model::Counter;
 use ringmq_model::storage::{Change, Entry, Fetch, Terms};
 
 use super::outbox::{Congestion, Inflight, Queued, Waiting, packet_id_of};
-use super::{Heading, Session};
+use super::{Heading, Session, ack_kind};
+use crate::burst::Burst;
 use crate::commons::Commons;
 use crate::fence::{FenceId, Stage};
 use crate::memory::Held;
@@ -60,6 +61,37 @@ impl Session {
         } else {
             self.keep_volatile(parcel, offer, position, commons);
         }
+    }
+
+    /// Does for all of a burst what [`Self::deliver`] does for a message that can leave at once.
+    /// If one of them cannot, it does nothing and returns `false`. None may need the store.
+    #[inline]
+    pub fn send_burst(&mut self, burst: &mut Burst, granted: QoS, commons: &mut Commons) -> bool {
+        let is_allowed = self.permissions.is_unrestricted()
+            || burst.parcels().all(|parcel| self.may_receive(parcel.message.topic));
+        let Some(connection) = self.connection.as_ref().filter(|_| is_allowed) else {
+            return false;
+        };
+        let packets = burst.packets(connection.version, granted, commons);
+        let (qos, first) = (packets.qos, self.outbox.next_position);
+        let id_count = if qos.is_acknowledged() { packets.count() } else { 0 };
+        let positions = first..first + id_count as u64;
+        if self.outbox.has_waiting()
+            || !connection.has_room_for_all(packets, commons)
+            || self.outbox.inflight_count() + id_count > connection.window.into()
+            || positions.clone().last().is_some_and(|last| !self.can_send(qos, last, commons))
+        {
+            return false;
+        }
+        self.connected().write_all(packets, positions.clone().filter_map(packet_id_of), commons);
+        self.traffic.messages_sent += packets.count() as u64;
+        if id_count > 0 {
+            let awaits = ack_kind(qos);
+            (self.outbox.next_position, self.outbox.unsent_from) = (positions.end, positions.end);
+            let flight = |position| Inflight { position, awaits, shared: None };
+            self.outbox.inflight.extend(positions.map(flight));
+        }
+        true
     }
 
     #[inline(never)]
@@ -157,6 +189,7 @@ impl Session {
             && commons.slowdowns.last() != Some(&slowdown)
         {
             congestion.slowed.insert(publisher);
+            commons.slowdowns_end = commons.slowdowns_end.max(congestion.grace_ends);
             commons.slowdowns.push(slowdown);
         }
     }
@@ -201,7 +234,7 @@ impl Session {
         if id.is_none() {
             return;
         }
-        let awaits = if qos == QoS::AtLeastOnce { AckKind::PubAck } else { AckKind::PubRec };
+        let awaits = ack_kind(qos);
         // A QoS 2 message that was sent goes to no other member [MQTT-4.8.2-5].
         let shared = offer.group.filter(|_| awaits == AckKind::PubAck && self.queue.is_none()).map(
             |group| {

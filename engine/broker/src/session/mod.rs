@@ -12,10 +12,10 @@ mod table;
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
-pub use acknowledgement::RequestAck;
+pub use acknowledgement::{RequestAck, ack_kind};
 pub use connection::{Connection, ConnectionKey, Heading};
 pub use delivery::Offer;
-pub use outbox::{Outbox, RequestFlight};
+pub use outbox::{Outbox, Queued, RequestFlight};
 use ringmq_access::Permissions;
 use ringmq_codec::{PacketId, Version};
 use ringmq_model::storage::{Change, Owner, SessionRecord, SubscriptionRecord, WillRecord};

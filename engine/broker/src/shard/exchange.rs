@@ -13,7 +13,7 @@ use crate::fence::{FenceId, Stage};
 use crate::parcel::{Parcel, Publisher};
 use crate::request::{Awaited, Exchange, Note};
 use crate::routes::Subscriber;
-use crate::session::{Heading, RequestAck, RequestFlight, SessionId};
+use crate::session::{Heading, RequestAck, RequestFlight, SessionId, ack_kind};
 use crate::timers::Timer;
 
 /// An online session with the subscriptions through which it would get a request.
@@ -155,7 +155,7 @@ impl Shard {
             return false;
         }
         session.traffic.messages_sent += 1;
-        let awaits = if *qos == QoS::ExactlyOnce { AckKind::PubRec } else { AckKind::PubAck };
+        let awaits = ack_kind(*qos);
         session.outbox.request_flights.extend(
             packet_id.map(|packet_id| (packet_id, RequestFlight { call: Some(call), awaits })),
         );

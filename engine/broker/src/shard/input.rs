@@ -83,6 +83,7 @@ impl Shard {
         let result = input.read(bytes, self.setup.settings.max_packet_size.bytes(), |frame| {
             self.handle_frame(id, frame, version, &mut has_said_farewell)
         });
+        self.end_burst();
         self.sessions[id].connected().input = input;
         match result {
             Ok(_) => has_said_farewell.then_some(Ending::NORMAL),
@@ -102,6 +103,9 @@ impl Shard {
         version: Version,
         has_said_farewell: &mut bool,
     ) -> Result<ControlFlow<()>, Violation> {
+        if frame.first_byte() >> 4 != PacketType::Publish as u8 {
+            self.end_burst();
+        }
         let session = &mut self.sessions[id];
         let connection = session.connected();
         if connection.hold.is_active && !connection.is_leaving {

@@ -10,6 +10,7 @@ mod disconnect;
 mod dispatch;
 mod events;
 mod exchange;
+mod fan_out;
 mod herald;
 mod input;
 mod inspect;
@@ -35,6 +36,7 @@ use self::backlog::Backlog;
 use self::disconnect::Ending;
 use self::herald::Herald;
 use self::retained::RetainedSet;
+use crate::burst::Burst;
 use crate::commons::Commons;
 use crate::fence::{FenceId, Stage, Waiter};
 use crate::group::Groups;
@@ -73,6 +75,8 @@ pub struct Shard {
     commons: Commons,
     sessions: Sessions,
     routes: Routes,
+    /// Empty except while the bytes of one read, or one batch, are handled.
+    burst: Burst,
     groups: Groups,
     links: Links,
     timers: Timers,
@@ -110,6 +114,7 @@ impl Shard {
             commons: Commons::new(&setup, journal, now),
             sessions: Sessions::default(),
             routes: Routes::default(),
+            burst: Burst::default(),
             groups: Groups::new(shard_count),
             links: Links::new(id, shard_count, setup.tuning),
             timers: Timers::default(),
@@ -225,6 +230,7 @@ impl Shard {
         self.fire_timers();
         self.expire_retained();
         self.settle();
+        debug_assert!(self.burst.is_empty());
         self.sent_before_turn = self.sent_count();
 
         let Commons { fences, journal, counters, .. } = &mut self.commons;

@@ -14,6 +14,7 @@ impl Shard {
         for item in std::mem::take(&mut batch.items) {
             self.handle_item(from, item, &batch.bytes);
         }
+        self.end_burst();
         let journal = &self.commons.journal;
         let commit =
             (journal.awaited_changes() != changes_before).then(|| journal.latest_awaited());
@@ -22,6 +23,9 @@ impl Shard {
 
     #[inline]
     fn handle_item(&mut self, from: ShardId, item: Item, bytes: &[u8]) {
+        if !matches!(item, Item::Publish(_)) {
+            self.end_burst();
+        }
         match item {
             Item::Publish(envelope) => self.route_locally(&mut envelope.unpack(bytes)),
             Item::Relay(relay) => {

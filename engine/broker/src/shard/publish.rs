@@ -14,7 +14,7 @@ use super::Shard;
 use crate::fence::Stage;
 use crate::hello::check_topic_depth;
 use crate::parcel::{Parcel, Publisher};
-use crate::session::SessionId;
+use crate::session::{SessionId, ack_kind};
 
 pub(super) const STORE_FULL: Violation =
     Violation { code: ReasonCode::QUOTA_EXCEEDED, reason: "the broker's store is full" };
@@ -29,11 +29,6 @@ pub(super) fn may_publish(permissions: &Permissions, message: &MessageRef<'_>) -
     let MessageRef { topic, qos, retain, .. } = *message;
     !(topic.starts_with(b"$SYS") && matches!(topic.get(4), None | Some(b'/')))
         && (permissions.is_unrestricted() || permissions.may_publish_as(topic, qos, retain))
-}
-
-#[inline]
-fn ack_kind(qos: QoS) -> AckKind {
-    if qos == QoS::ExactlyOnce { AckKind::PubRec } else { AckKind::PubAck }
 }
 
 impl Shard {

@@ -7,7 +7,7 @@ use ringmq_model::storage::{Owner, Recipient, Recovered, RecoveredQueue, Session
 
 use super::Shard;
 use super::backlog::Backlog;
-use super::route::fan_out_merged;
+use super::fan_out::fan_out_merged;
 use crate::link::Item;
 use crate::parcel::{Parcel, Publisher};
 use crate::routes::{Interest, Subscriber};

@@ -134,6 +134,7 @@ pub fn pick_setup(dice: &mut Dice) -> Setup {
             held_bytes_max: dice.pick(&[0, 100, tuning.held_bytes_max]),
             page_bytes: dice.pick(&[1, 400, tuning.page_bytes]),
             shared_payload_bytes_min: dice.pick(&[1, 100, tuning.shared_payload_bytes_min]),
+            burst_subscribers_min: dice.pick(&[1, 1, 2, tuning.burst_subscribers_min]),
         },
         settings: MqttSettings {
             subscription_message_filter: Switch::Enable,
