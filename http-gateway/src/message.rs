@@ -7,7 +7,6 @@ use std::fmt;
 
 use base64::Engine;
 use base64::alphabet::STANDARD;
-
 use base64::engine::general_purpose::{GeneralPurpose, GeneralPurposeConfig};
 use ringmq_codec::{PacketId, Properties, PropertyList, Publish, QoS, Version, topic};
 use ringmq_model::{MessageRef, MqttSettings};
@@ -153,12 +152,9 @@ impl UserProperties {
         (!by_name.is_empty()).then(|| Self(by_name.into_iter().map(entry).collect()))
     }
 
-    /// Stops past the packet size, since a long name is written again for each of its values.
-    pub fn append_to(
-        &self,
-        list: &mut PropertyList,
-        limits: &MqttSettings,
-    ) -> Result<(), ApiError> {
+    /// Stops past `size_max`, since a long name is written again for each of its values.
+    pub fn append_to(&self, list: &mut PropertyList, size_max: usize) -> Result<(), ApiError> {
+        let end_max = list.as_properties().as_bytes().len() + size_max;
         for (name, value) in &self.0 {
             let name = mqtt_text(name, "The name of a user property")?;
             let values = match value {
@@ -168,8 +164,8 @@ impl UserProperties {
             };
             for value in values {
                 list.user_property(name, mqtt_text(value, "The value of a user property")?);
-                if list.as_properties().as_bytes().len() > limits.max_packet_size.bytes() {
-                    let message = "The user properties exceed mqtt.max_packet_size.";
+                if list.as_properties().as_bytes().len() > end_max {
+                    let message = format!("The user properties exceed {size_max} bytes.");
                     return Err(ApiError::bad_request(message));
                 }
             }

@@ -95,7 +95,7 @@ fn what_mqtt_cannot_carry_is_refused() {
         ("request.user_properties", json!({ "k": ["v", long] }), "value of a user property"),
         ("request.user_properties", json!({ "k": {} }), "must be a string"),
         ("request.user_properties", json!("k=v"), "user_properties to be an object"),
-        ("request.user_properties", json!({ name: vec![""; 100_000] }), "mqtt.max_packet_size"),
+        ("request.user_properties", json!({ name: vec![""; 2] }), "exceed 65536 bytes"),
         ("request.topic", json!("/".repeat(128)), "mqtt.max_topic_levels"),
         ("request.response_topic", json!("$SYS/brokers"), "$SYS/"),
     ] {

@@ -1,7 +1,6 @@
 //! One request: its route, then its credentials, and only then its body.
 
 use std::convert::Infallible;
-use std::pin::Pin;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -14,8 +13,8 @@ use percent_encoding::percent_decode_str;
 
 use super::body::read_body;
 use super::connection::Connection;
-use super::route::Handler;
-use super::{Answer, ApiError, Exchange, Reply};
+use super::route::{Handler, Handling};
+use super::{ApiError, Exchange, Reply};
 use crate::auth::Access;
 use crate::routes::ROUTES;
 use crate::sync_request;
@@ -26,7 +25,7 @@ const OPEN_BODY_SIZE_MAX: usize = 4096;
 /// What is left of a request once its head is read. The sync request is the one that is not boxed.
 enum Work {
     SyncRequest(Incoming),
-    Other(Pin<Box<dyn Future<Output = Answer>>>),
+    Other(Handling),
     Refused(Reply),
 }
 

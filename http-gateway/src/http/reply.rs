@@ -140,6 +140,10 @@ impl ApiError {
         Self::new(StatusCode::BAD_REQUEST, "INVALID_PARAMETER", message)
     }
 
+    pub(crate) fn bad_config(cause: String) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "BAD_CONFIG", cause)
+    }
+
     pub(crate) fn not_found(message: &'static str) -> Self {
         Self::new(StatusCode::NOT_FOUND, "NOT_FOUND", message)
     }

@@ -8,7 +8,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use super::{Answer, Exchange};
 use crate::auth::Access;
 
-type Handling = Pin<Box<dyn Future<Output = Answer>>>;
+pub(super) type Handling = Pin<Box<dyn Future<Output = Answer>>>;
 
 pub(super) type Describe = fn(&mut SchemaGenerator) -> Schema;
 
@@ -44,15 +44,19 @@ impl Route {
         handler: impl Fn(Exchange) -> F + Send + Sync + 'static,
     ) -> Self {
         let handler = Handler::Other(Box::new(move |exchange| Box::pin(handler(exchange))));
-        Self { handler, ..Self::sync_request(method, path, access) }
+        Self::to(handler, method, path, access)
     }
 
     pub fn sync_request(method: Method, path: &'static str, access: Access) -> Self {
+        Self::to(Handler::SyncRequest, method, path, access)
+    }
+
+    fn to(handler: Handler, method: Method, path: &'static str, access: Access) -> Self {
         Self {
             method,
             path,
             access,
-            handler: Handler::SyncRequest,
+            handler,
             summary: None,
             queries: Vec::new(),
             body: None,

@@ -73,6 +73,6 @@ pub async fn readiness(exchange: Exchange) -> Answer {
 pub async fn reload(exchange: Exchange) -> Answer {
     let reload = exchange.gateway().options.reload.clone();
     let result = exchange.control().offload(move || reload()).await?;
-    result.map_err(|cause| ApiError::new(StatusCode::BAD_REQUEST, "BAD_CONFIG", cause))?;
+    result.map_err(ApiError::bad_config)?;
     Ok(Reply::no_content())
 }

@@ -114,7 +114,7 @@ impl PublicationProperties {
             }
         }
         if let Some(user_properties) = &self.user_properties {
-            user_properties.append_to(&mut list, limits)?;
+            user_properties.append_to(&mut list, limits.max_packet_size.bytes())?;
         }
         Ok(list)
     }

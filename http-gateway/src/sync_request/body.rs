@@ -12,6 +12,8 @@ use crate::message::{self, PayloadEncoding, UserProperties, mqtt_text, optional,
 use crate::{ApiError, SyncRequestSettings};
 
 const REQUEST_ID_SIZE_MAX: usize = 128;
+/// Every waiting request keeps its properties, and `max_payload_size` does not count them.
+const USER_PROPERTIES_SIZE_MAX: usize = 64 << 10;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -112,7 +114,7 @@ pub fn parse_sync_request(
         properties.bytes(PropertyId::ContentType, mqtt_text(content_type, "request.content_type")?);
     }
     if let Some(user_properties) = &request.user_properties {
-        user_properties.append_to(&mut properties, limits)?;
+        user_properties.append_to(&mut properties, USER_PROPERTIES_SIZE_MAX)?;
     }
     let (topic, properties) = (topic.as_bytes(), properties.as_properties());
     let message = MessageRef { topic, properties, payload: &payload, qos, ..MessageRef::default() };

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use arc_swap::{ArcSwap, Guard};
-use hyper::StatusCode;
 use ringmq_model::Period;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -72,8 +71,7 @@ impl LiveSettings {
 
     /// Waits for the disk.
     fn replace(&self, changes: Written) -> Result<(), ApiError> {
-        let current = apply(&self.configured, &changes)
-            .map_err(|cause| ApiError::new(StatusCode::BAD_REQUEST, "BAD_CONFIG", cause))?;
+        let current = apply(&self.configured, &changes).map_err(ApiError::bad_config)?;
         let saved = json!(Saved { configured: self.configured.clone(), changes });
         let path = self.path.lock().map_err(ApiError::internal)?;
         files::write(&path, &format!("{saved:#}\n")).map_err(ApiError::internal)?;
