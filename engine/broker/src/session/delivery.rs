@@ -86,6 +86,7 @@ impl Session {
         self.connected().write_all(packets, positions.clone().filter_map(packet_id_of), commons);
         self.traffic.messages_sent += packets.count() as u64;
         if id_count > 0 {
+            debug_assert!(self.queue.is_none());
             let awaits = ack_kind(qos);
             (self.outbox.next_position, self.outbox.unsent_from) = (positions.end, positions.end);
             let flight = |position| Inflight { position, awaits, shared: None };

@@ -1,5 +1,6 @@
 //! Exact interleavings and exact times, which a seed would reach only by luck.
 
+mod bursts;
 mod expiry;
 mod full;
 mod keep_alive;
