@@ -229,6 +229,7 @@ impl Shard {
         }
         self.fire_timers();
         self.expire_retained();
+        self.commons.memory.free_old_spares(self.commons.now);
         self.settle();
         debug_assert!(self.burst.is_empty());
         self.sent_before_turn = self.sent_count();
