@@ -42,6 +42,7 @@ use crate::{
 const MAIL_PER_TURN_MAX: usize = 1024;
 /// Further waits for input before a broadcast is written.
 const TOP_UPS_MAX: usize = 6;
+const TOP_UP_TIME: Duration = Duration::from_micros(200);
 /// Reading a thread's CPU time is a system call.
 const LOAD_INTERVAL: Duration = Duration::from_millis(100);
 /// How long the last bytes may take to leave when the broker stops.
@@ -151,12 +152,11 @@ impl Pump {
 
     /// Publishers that a turn's end has once split apart would each get a round of sends for good.
     fn top_up_broadcast(&mut self) {
-        let window = Gather::DEFAULT_WINDOW_MAX;
         for _ in 0..TOP_UPS_MAX {
             if !self.shard.is_broadcasting() {
                 return;
             }
-            self.wait(Some(window), window);
+            self.wait(Some(TOP_UP_TIME), TOP_UP_TIME);
             if !self.handle_events() {
                 return;
             }
