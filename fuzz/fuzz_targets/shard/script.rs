@@ -225,6 +225,7 @@ impl Limits {
             tuning.held_bytes_max = 64;
             tuning.page_bytes = 100;
             tuning.shared_payload_bytes_min = 200;
+            tuning.burst_subscribers_min = 1;
         }
         tuning
     }
