@@ -9,7 +9,7 @@ const SOCKETS_MIN: u32 = 256;
 /// The window is at most this fraction of the time between two arrivals on one socket.
 const SOCKET_INTERVAL_DIVISOR: u32 = 16;
 /// A window that would collect fewer arrivals than this does not pay for its timer.
-const ARRIVALS_PER_WINDOW_MIN: u32 = 3;
+const ARRIVALS_PER_WINDOW_MIN: u32 = 2;
 
 /// Chooses the gather window of [`Ring::wait`](crate::Ring::wait) from recent load.
 ///
@@ -26,7 +26,9 @@ pub struct Gather {
 }
 
 impl Gather {
-    pub const DEFAULT_WINDOW_MAX: Duration = Duration::from_micros(200);
+    /// Twice this saves a further sixth of the CPU at a third of a shard's capacity and nothing
+    /// near all of it, and raises the p99 by half.
+    pub const DEFAULT_WINDOW_MAX: Duration = Duration::from_micros(100);
 
     /// A `window_max` of zero never gathers.
     pub fn new(window_max: Duration, now: Instant) -> Self {
