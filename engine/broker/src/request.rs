@@ -11,8 +11,8 @@ use ahash::{AHashMap, RandomState};
 use hashbrown::hash_table::{HashTable, OccupiedEntry};
 use ringmq_codec::{PropertyId, QoS, Value};
 use ringmq_model::{
-    CallId, Message, MessageRef, Mqtt3Responder, Outcome, Progress, ShardId, ShardSet, SyncRequest,
-    Timestamp,
+    CallId, CallMap, Message, MessageRef, Mqtt3Responder, Outcome, Progress, ShardId, ShardSet,
+    SyncRequest, Timestamp,
 };
 use smallvec::SmallVec;
 
@@ -188,9 +188,9 @@ pub struct Watch {
 
 #[derive(Default)]
 pub struct Requests {
-    pub dispatches: AHashMap<CallId, Dispatch>,
-    pub exchanges: AHashMap<CallId, Exchange>,
-    pub awaits: AHashMap<CallId, (ShardId, Arc<SyncRequest>)>,
+    pub dispatches: CallMap<Dispatch>,
+    pub exchanges: CallMap<Exchange>,
+    pub awaits: CallMap<(ShardId, Arc<SyncRequest>)>,
     pub awaited: Index<CallId>,
     pub watches: AHashMap<Box<[u8]>, Watch>,
     /// Exchanges that were sent, with their device, by response topic and [`Clue`].

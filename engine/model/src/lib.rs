@@ -1,6 +1,7 @@
 //! The plain values that pass between shards, the store and the HTTP gateway.
 
 mod call;
+mod call_map;
 mod ids;
 mod inspection;
 mod message;
@@ -11,6 +12,7 @@ mod time;
 mod units;
 
 pub use call::{Call, Mqtt3Responder, Outcome, Progress, SyncRequest, Undeliverable};
+pub use call_map::CallMap;
 pub use ids::{CallId, ConnectionId, MessageId, QueueId, ShardId, ShardSet};
 pub use inspection::{ClientInfo, Departure, Endpoint, SubscriptionInfo, Traffic};
 pub use message::{Author, Message, MessageRef, Retained};

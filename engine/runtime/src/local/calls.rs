@@ -9,9 +9,8 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-use ahash::AHashMap;
 use ringmq_broker::Shard;
-use ringmq_model::{Call, CallId, Outcome};
+use ringmq_model::{Call, CallId, CallMap, Outcome};
 
 use crate::Local;
 
@@ -22,7 +21,7 @@ static NEXT_ID: AtomicU64 = AtomicU64::new(0);
 pub(crate) struct Calls {
     /// `None` is a hang-up.
     unsent: RefCell<Vec<(CallId, Option<Call>)>>,
-    open: RefCell<AHashMap<CallId, Progress>>,
+    open: RefCell<CallMap<Progress>>,
 }
 
 enum Progress {
