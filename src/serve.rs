@@ -66,6 +66,7 @@ struct Broker {
 impl Broker {
     fn start(config: Config, reload: ReloadHook) -> Result<Self> {
         let open_files_max = raise_limit(Resource::Nofile)?;
+        grow_descriptor_table(open_files_max)?;
         raise_limit(Resource::Memlock)?;
         let cores = cores::choose(config.node.cores.as_deref())?;
         let access = config.load_access(&Policy::default())?;
@@ -136,6 +137,17 @@ fn raise_limit(resource: Resource) -> Result<Option<u64>> {
     setrlimit(resource, Rlimit { current: maximum, maximum })
         .with_context(|| format!("cannot raise the soft limit {resource:?}"))?;
     Ok(maximum)
+}
+
+/// Each time that the table of a process with threads doubles, accepting stops for an RCU grace
+/// period, some 10 ms. It never shrinks, so one high descriptor gets that over with.
+fn grow_descriptor_table(open_files_max: Option<u64>) -> Result<()> {
+    /// A megabyte of kernel memory.
+    const COUNT_MAX: u64 = 1 << 17;
+    let highest = open_files_max.map_or(COUNT_MAX, |limit| limit.min(COUNT_MAX)) - 1;
+    rustix::io::fcntl_dupfd_cloexec(io::stderr(), highest as i32)
+        .context("cannot grow the table of file descriptors")?;
+    Ok(())
 }
 
 fn start_logging(config: &Config) {

@@ -49,6 +49,12 @@ fn the_soft_file_limit_is_raised_to_the_hard_one() {
 }
 
 #[test]
+fn the_descriptor_table_is_grown_before_clients_come() {
+    let broker = Broker::launcher().under(&["prlimit", "--nofile=100:1024"]).start();
+    assert_contains(&broker.process_file("status"), "FDSize:\t1024\n");
+}
+
+#[test]
 fn running_out_of_descriptors_is_said_once_and_stops_nothing() {
     let broker = Broker::launcher().shards(1).under(&["prlimit", "--nofile=100"]).start();
     let mut client = broker.client("client").persistent().connect();
