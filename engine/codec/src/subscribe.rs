@@ -1,13 +1,11 @@
 //! SUBSCRIBE, UNSUBSCRIBE and their answers. The syntax of each filter is left to the broker,
 //! which refuses a bad one alone and may first cut an expression off it.
 
-use serde::{Deserialize, Serialize};
-
 use crate::primitives::{Reader, put_binary, put_packet, put_u16};
 use crate::properties::place;
 use crate::{PacketId, PacketType, Properties, QoS, ReasonCode, Version, Violation};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum RetainHandling {
     #[default]
     Always = 0,
@@ -16,7 +14,7 @@ pub enum RetainHandling {
 }
 
 /// 3.8.3.1
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SubscriptionOptions {
     pub qos: QoS,
     pub no_local: bool,
