@@ -16,8 +16,9 @@ use crate::RingError;
 
 pub(crate) const GROUP: u16 = 0;
 const BYTES_TOTAL: usize = 4 << 20;
-/// Since Linux 6.12 a receive takes only the part of a buffer that it fills.
-const INCREMENTAL_COUNT: u16 = 32;
+/// Since Linux 6.12 a receive takes only the part of a buffer that it fills. They are large,
+/// because a packet that lies across two of them must be copied.
+const INCREMENTAL_COUNT: u16 = 8;
 /// Before that, every receive takes a whole buffer.
 const WHOLE_COUNT: u16 = 1024;
 
