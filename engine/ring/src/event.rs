@@ -2,15 +2,11 @@ use std::{io, os::fd::OwnedFd};
 
 use ringmq_codec::WireBuffer;
 
-use crate::{Chunk, ListenerId, SocketId};
+use crate::{Chunk, SocketId};
 
 /// What happened during a wait. The events of one socket keep their order.
 #[derive(Debug)]
 pub enum Event {
-    /// A new connection, to [adopt](crate::Ring::adopt) here or on another ring.
-    Accepted { listener: ListenerId, fd: OwnedFd },
-    /// Usually EMFILE or ENFILE. The listener tries again by itself after a short rest.
-    AcceptFailed { listener: ListenerId, error: io::Error },
     /// Bytes to read with [`Ring::received`](crate::Ring::received) before the next wait.
     Received { socket: SocketId, chunk: Chunk },
     /// The socket can take another send. The buffer comes back cleared. If the send failed,

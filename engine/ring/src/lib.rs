@@ -10,12 +10,11 @@
 //! use ringmq_ring::{Event, Ring, RingConfig};
 //!
 //! let mut ring = Ring::new(RingConfig::default())?;
-//! ring.listen(TcpListener::bind("127.0.0.1:7")?.into());
-//! loop {
+//! ring.adopt(TcpListener::bind("127.0.0.1:7")?.accept()?.0.into());
+//! while ring.socket_count() > 0 {
 //!     ring.wait(None, Duration::ZERO)?;
 //!     while let Some(event) = ring.next_event() {
 //!         match event {
-//!             Event::Accepted { fd, .. } => drop(ring.adopt(fd)),
 //!             Event::Received { socket, chunk } => {
 //!                 let echo = WireBuffer::from(ring.received(&chunk).to_vec());
 //!                 ring.close(socket, echo);
@@ -35,7 +34,6 @@ mod doorbell;
 mod error;
 mod event;
 mod gather;
-mod listener;
 mod operation;
 mod prefetch;
 mod queues;
@@ -48,7 +46,6 @@ pub use doorbell::Doorbell;
 pub use error::RingError;
 pub use event::Event;
 pub use gather::Gather;
-pub use listener::ListenerId;
 pub use prefetch::prefetch;
 pub use ring::{Ring, RingConfig};
 pub use socket::SocketId;

@@ -1,23 +1,14 @@
-/// What a submission does. With a socket's or listener's index, it is the entry's user data.
+/// What a submission does. With a socket's index, it is the entry's user data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Operation {
     Receive,
     CancelReceive,
     Send,
-    Accept,
-    CancelAccept,
     Doorbell,
 }
 
 impl Operation {
-    const ALL: [Self; 6] = [
-        Self::Receive,
-        Self::CancelReceive,
-        Self::Send,
-        Self::Accept,
-        Self::CancelAccept,
-        Self::Doorbell,
-    ];
+    const ALL: [Self; 4] = [Self::Receive, Self::CancelReceive, Self::Send, Self::Doorbell];
 
     pub fn on(self, index: u32) -> u64 {
         (self as u64) << 32 | u64::from(index)

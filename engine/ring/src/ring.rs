@@ -11,10 +11,9 @@ use io_uring::{cqueue, opcode, types::Fd};
 use slab::Slab;
 
 use crate::{
-    Chunk, Doorbell, Event, ListenerId, RingError, SocketId,
+    Chunk, Doorbell, Event, RingError, SocketId,
     buffers::Buffers,
     event::Queued,
-    listener::Listener,
     operation::Operation,
     queues::Queues,
     send::{Message, Send},
@@ -53,7 +52,6 @@ pub struct Ring {
     pub(crate) queues: Queues,
     /// Dropped only once the kernel is known to have let go of it.
     pub(crate) buffers: ManuallyDrop<Buffers>,
-    pub(crate) listeners: Vec<Listener>,
     pub(crate) sockets: Slab<Socket>,
     pub(crate) adopted: u32,
     pub(crate) sends: Slab<Send>,
@@ -86,7 +84,6 @@ impl Ring {
         let mut ring = Self {
             queues,
             buffers: ManuallyDrop::new(buffers),
-            listeners: Vec::new(),
             sockets: Slab::new(),
             adopted: 0,
             sends: Slab::new(),
@@ -124,7 +121,7 @@ impl Ring {
             self.buffers.recycle();
             self.restart_receives();
         }
-        let due = self.expire_lingers().into_iter().chain(self.wake_listeners()).min();
+        let due = self.expire_lingers();
         self.submit()?;
 
         let until_due = due.map(|due| due.saturating_duration_since(Instant::now()));
@@ -246,8 +243,6 @@ impl Ring {
                 Operation::Receive => self.complete_receive(SocketId(index), &completion),
                 Operation::CancelReceive => self.retry_cancel_receive(SocketId(index)),
                 Operation::Send => self.complete_send(SocketId(index), &completion),
-                Operation::Accept => self.complete_accept(ListenerId(index), &completion),
-                Operation::CancelAccept => self.retry_cancel_accept(ListenerId(index)),
                 Operation::Doorbell if cqueue::more(completion.flags()) => {}
                 Operation::Doorbell => self.watch_doorbell(),
             }

@@ -70,12 +70,6 @@ impl Ring {
         Ok(())
     }
 
-    /// Whether `send` would be refused because of a send in flight.
-    #[inline]
-    pub fn is_sending(&self, socket: SocketId) -> bool {
-        self.sockets[socket.index()].send.is_some()
-    }
-
     /// Makes the completion of the send in flight, if there is one, end the wait.
     #[inline]
     pub fn wake_when_sent(&mut self, socket: SocketId) {

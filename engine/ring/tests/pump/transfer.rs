@@ -52,7 +52,7 @@ fn short_writes_of_plain_and_spliced_buffers_are_finished() {
         ring.send(socket, buffer).unwrap();
         assert!(ring.send(socket, vec![1].into()).is_err());
         let Event::Sent { buffer, .. } = next(&mut ring) else { panic!("expected Sent") };
-        assert!(buffer.is_empty() && buffer.capacity() > 0 && !ring.is_sending(socket));
+        assert!(buffer.is_empty() && buffer.capacity() > 0);
         ring.close(socket, buffer);
         finish_closing(&mut ring);
         assert!(reader.join().unwrap() == expected);

@@ -24,9 +24,6 @@ impl Pump {
             Event::Ended { socket, .. } => self.end_input(socket),
             Event::Released { socket, fd } => self.hand_over(socket, fd),
             Event::Doorbell => self.read_mail(),
-            Event::Accepted { .. } | Event::AcceptFailed { .. } => {
-                unreachable!("this ring has no listener")
-            }
         }
     }
 
