@@ -14,8 +14,6 @@ pub struct Login<'a> {
     /// The name in the client's certificate, if TLS verified one.
     pub certificate_name: Option<&'a str>,
     pub certificate_use: CertificateUse,
-    /// Whether the listener admits clients that prove nothing.
-    pub allow_anonymous: bool,
 }
 
 /// What a listener does with the name in a verified client certificate.

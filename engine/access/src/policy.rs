@@ -54,7 +54,7 @@ impl Policy {
         self.passwords.is_some() || self.tokens.is_some()
     }
 
-    /// `now_ms` counts from the Unix epoch.
+    /// `now_ms` counts from the Unix epoch. A listener may admit a [`Denial::Anonymous`] all the same.
     pub fn authenticate(&self, login: &Login, now_ms: u64) -> Result<Identity, Denial> {
         match self.method(login) {
             Method::Decided(user) => Ok(user?.map_or_else(Identity::anonymous, Identity::named)),
@@ -110,8 +110,8 @@ impl Policy {
         let user = login.user_name.unwrap_or_default();
         let password = login.password.unwrap_or_default();
         match (&self.passwords, &self.tokens) {
-            _ if user.is_empty() && password.is_empty() => anonymous(login),
-            (None, None) => anonymous(login),
+            _ if user.is_empty() && password.is_empty() => Method::Decided(Err(Denial::Anonymous)),
+            (None, None) => Method::Decided(Err(Denial::Anonymous)),
             (Some(_), Some(verifier)) if jwt::looks_like_token(password) => {
                 Method::Token { verifier, token: password }
             }
@@ -119,10 +119,6 @@ impl Policy {
             (None, Some(verifier)) => Method::Token { verifier, token: password },
         }
     }
-}
-
-fn anonymous(login: &Login) -> Method<'static> {
-    Method::Decided(if login.allow_anonymous { Ok(None) } else { Err(Denial::Anonymous) })
 }
 
 impl fmt::Debug for Policy {

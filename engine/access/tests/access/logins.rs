@@ -56,18 +56,17 @@ fn a_right_password_is_hashed_once_even_across_a_reload() {
 }
 
 #[test]
-fn anonymous_clients_get_in_only_where_the_listener_allows_them() {
+fn a_client_without_credentials_is_anonymous() {
     for policy in [Policy::default(), mosquitto()] {
         for nothing in [Login::default(), login("", "")] {
             assert_eq!(user_of(&policy, nothing), Err(Denial::Anonymous));
-            assert_eq!(user_of(&policy, Login { allow_anonymous: true, ..nothing }), Ok(None));
         }
     }
 }
 
 #[test]
 fn wrong_or_half_credentials_do_not_fall_back_to_anonymous() {
-    let wrong = Login { allow_anonymous: true, ..login("alice", "guess") };
+    let wrong = login("alice", "guess");
     for login in [wrong, Login { password: None, ..wrong }, Login { user_name: None, ..wrong }] {
         assert_eq!(user_of(&mosquitto(), login), Err(Denial::WrongCredentials));
     }
@@ -77,7 +76,6 @@ fn wrong_or_half_credentials_do_not_fall_back_to_anonymous() {
 fn a_user_name_that_nothing_verified_is_no_user() {
     let claimed = login("alice", "anything");
     assert_eq!(user_of(&Policy::default(), claimed), Err(Denial::Anonymous));
-    assert_eq!(user_of(&Policy::default(), Login { allow_anonymous: true, ..claimed }), Ok(None));
 }
 
 #[test]

@@ -48,7 +48,6 @@ impl Applicant {
             password: self.hello.password.as_deref(),
             certificate_name: self.certificate_name.as_deref(),
             certificate_use: self.certificate_use,
-            allow_anonymous: false,
         }
     }
 
@@ -73,11 +72,12 @@ impl Pump {
         {
             hello.assign_client_id(name);
         }
-        let certificate_use = match () {
-            () if listener.certificate_names_user => CertificateUse::UserName,
-            () if listener.certificate_names_client => CertificateUse::ClientId,
-            () => CertificateUse::Ignore,
-        };
+        let certificate_use =
+            match (listener.certificate_names_user, listener.certificate_names_client) {
+                (true, _) => CertificateUse::UserName,
+                (false, true) => CertificateUse::ClientId,
+                (false, false) => CertificateUse::Ignore,
+            };
         let allows_anonymous = listener.allows_anonymous;
         let applicant =
             Applicant { hello, connect_len, certificate_name, certificate_use, allows_anonymous };
