@@ -58,13 +58,18 @@ impl Journal {
             };
         // A crash that forgets one of these repeats work, and breaks no promise.
         if !matches!(change, Change::Dequeue { .. } | Change::EndRouting { .. }) {
-            self.open.is_awaited = true;
-            self.latest_awaited = self.open.number;
-            self.awaited_changes += 1;
+            self.await_all();
             self.open_bytes += bytes;
             self.unsynced_bytes += bytes;
         }
         self.open.changes.push(change);
+    }
+
+    /// Has fences wait for all that is recorded in this turn.
+    pub fn await_all(&mut self) {
+        self.open.is_awaited = true;
+        self.latest_awaited = self.open.number;
+        self.awaited_changes += 1;
     }
 
     pub fn fetch(&mut self, fetch: Fetch) {

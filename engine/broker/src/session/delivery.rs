@@ -79,7 +79,7 @@ impl Session {
         if self.outbox.has_waiting()
             || !connection.has_room_for_all(packets, commons)
             || self.outbox.inflight_count() + id_count > connection.window.into()
-            || positions.clone().last().is_some_and(|last| !self.can_send(qos, last, commons))
+            || !self.can_send(qos, positions.end.saturating_sub(1), commons)
         {
             return false;
         }
@@ -211,6 +211,7 @@ impl Session {
     #[inline(always)]
     fn can_send(&self, qos: QoS, position: u64, commons: &Commons) -> bool {
         self.has_room_for(qos, commons)
+            && commons.fences.has_passed(Stage::Synced, self.outbox.expired_by)
             && (!qos.is_acknowledged()
                 || (self.outbox.has_id_for(position)
                     && self.outbox.unacknowledged_bytes <= commons.limits.client_bytes / 4))
@@ -263,6 +264,24 @@ impl Session {
         }
     }
 
+    /// An exchange that has begun does not expire [MQTT-4.3.3-7].
+    fn has_expired(&self, queued: &Queued, commons: &Commons) -> bool {
+        queued.held.message.view().has_expired(commons.now)
+            && !queued.is_released
+            && !self.may_be_with_client(queued.terms.qos, queued.position)
+    }
+
+    /// After a crash any stored QoS 2 message may have been sent, so none expires. If the crash
+    /// forgot this drop, the message would follow those that had left after it.
+    #[cold]
+    fn expire(&mut self, queued: &Queued, commons: &mut Commons) {
+        self.discard(queued.terms.qos, queued.position, Counter::DroppedExpired, commons);
+        if queued.terms.qos == QoS::ExactlyOnce && self.queue.is_some() {
+            commons.journal.await_all();
+            self.outbox.expired_by = self.connected().wake_at(Stage::Synced, commons);
+        }
+    }
+
     fn resend_release(&mut self, position: u64, commons: &mut Commons) {
         if let Some(id) = packet_id_of(position) {
             self.connected().write_ack(AckKind::PubRel, id, ReasonCode::SUCCESS, commons);
@@ -285,6 +304,7 @@ impl Session {
     pub fn send_waiting(&mut self, commons: &mut Commons) -> Option<Fetch> {
         loop {
             match self.outbox.front()? {
+                Waiting::Message(queued) if self.has_expired(queued, commons) => {}
                 Waiting::Message(queued) => {
                     if !commons.fences.has_passed(Stage::Synced, queued.synced_by)
                         || !self.can_send(queued.terms.qos, queued.position, commons)
@@ -308,13 +328,12 @@ impl Session {
     fn send_queued(&mut self, queued: &Queued, commons: &mut Commons) {
         let (qos, position) = (queued.terms.qos, queued.position);
         let mut parcel = Parcel::of_held(&queued.held);
-        if queued.is_released {
+        if self.has_expired(queued, commons) {
+            self.expire(queued, commons);
+        } else if queued.is_released {
             self.resend_release(position, commons);
         } else if !self.may_receive(parcel.message.topic) {
             self.discard(qos, position, Counter::DroppedNotAuthorized, commons);
-        } else if parcel.message.has_expired(commons.now) && !self.may_be_with_client(qos, position)
-        {
-            self.discard(qos, position, Counter::DroppedExpired, commons); // [MQTT-4.3.3-7]
         } else {
             self.send(&mut parcel, Offer::of_terms(&queued.terms), position, commons);
         }
@@ -330,6 +349,10 @@ impl Session {
             is_paced: true,
         };
         let page: Vec<_> = entries.into_iter().map(queued).collect();
+        // Dropped together, they cost one sync.
+        let (expired, page): (Vec<_>, Vec<_>) =
+            page.into_iter().partition(|queued| self.has_expired(queued, commons));
+        expired.iter().for_each(|queued| self.expire(queued, commons));
         self.outbox.load(page.into_iter(), next, &mut commons.memory);
         self.connected().mark_dirty(commons);
     }

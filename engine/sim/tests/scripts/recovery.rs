@@ -33,6 +33,26 @@ fn a_qos_2_message_that_had_reached_only_some_shards_arrives_once_everywhere() {
 }
 
 #[test]
+fn an_expired_qos_2_message_does_not_come_back_behind_a_later_one() {
+    let mut cluster = cluster();
+    let reader = login(&cluster, 1, "reader").lasting(60).with(PropertyId::ReceiveMaximum, 1);
+    let socket = subscriber(&mut cluster, &reader, "t", QOS_2);
+    let publisher = client(&mut cluster, 2, "publisher");
+    let brief = Post::new("t", "brief").at(QOS_2).with(PropertyId::MessageExpiryInterval, 1);
+    for post in [Post::new("t", "first").at(QOS_1), brief, Post::new("t", "last").at(QOS_2)] {
+        cluster.publish(publisher, post);
+    }
+    cluster.advance(millis(1000));
+    cluster.disk.is_held = true;
+    assert_eq!(payloads(&mut cluster, socket), ["first"]);
+    cluster.release_all();
+    assert_eq!(only_post(&mut cluster, socket).payload, "last");
+    cut_power(&mut cluster);
+    let socket = cluster.join(&reader);
+    assert_eq!(payloads(&mut cluster, socket), ["last"]);
+}
+
+#[test]
 fn connack_for_a_new_session_waits_until_the_old_one_cannot_come_back() {
     let mut cluster = cluster();
     let stored = login(&cluster, 1, "fickle").lasting(60);
