@@ -8,6 +8,7 @@ mod outbox;
 mod request_ids;
 mod subscriptions;
 mod table;
+mod waiting;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
