@@ -26,7 +26,8 @@ impl History {
             qos: post.qos,
             at,
             is_resend: post.dup
-                && self.lives[life].receipts.iter().any(|&it| self.receipts[it].copy == copy),
+                && (self.lives[life].receipts.iter().map(|&it| &self.receipts[it]))
+                    .any(|it| it.copy == copy && !matches!(it.route, Route::Shared(_))),
             is_acknowledged: !post.qos.is_acknowledged(),
         };
         if let Some(copy) = copy {
