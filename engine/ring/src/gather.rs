@@ -43,6 +43,12 @@ impl Gather {
             self.active.resize(word + 1, 0);
         }
         self.active[word] |= 1 << (socket.index() % 64);
+        self.record_mail();
+    }
+
+    /// Call this for work from another thread, which ends a wait as a socket's input does.
+    #[inline]
+    pub fn record_mail(&mut self) {
         self.arrivals = self.arrivals.saturating_add(1);
     }
 
@@ -91,6 +97,16 @@ mod tests {
     #[test]
     fn a_busy_fleet_is_gathered() {
         assert_eq!(window_after(4000, 600, PERIOD), Gather::DEFAULT_WINDOW_MAX);
+    }
+
+    #[test]
+    fn mail_counts_as_load() {
+        let start = Instant::now();
+        let mut gather = Gather::new(Gather::DEFAULT_WINDOW_MAX, start);
+        (0..300).for_each(|socket| gather.record(SocketId(socket)));
+        (0..150).for_each(|_| gather.record_mail());
+        assert_eq!(window_after(300, 300, PERIOD), Duration::ZERO);
+        assert_eq!(gather.window(start + PERIOD), Gather::DEFAULT_WINDOW_MAX);
     }
 
     #[test]

@@ -221,7 +221,10 @@ impl Pump {
         for _ in 0..MAIL_PER_TURN_MAX {
             let Some(mail) = self.shared.mailbox(self.id).pop() else { return };
             match mail {
-                Mail::Batch(from, batch) => self.shard.handle_batch(from, batch),
+                Mail::Batch(from, batch) => {
+                    self.gather.record_mail();
+                    self.shard.handle_batch(from, batch);
+                }
                 Mail::Store(event) => self.shard.handle_store(event),
                 Mail::Accepted(accepted) => self.welcome(accepted),
                 Mail::Checked(checked) => self.finish_check(*checked),
