@@ -1,6 +1,6 @@
 //! Topic rules, from a file and from a token.
 
-use ringmq_codec::{PropertyId, ReasonCode, Version};
+use ringmq_codec::{Packet, PropertyId, ReasonCode, Version};
 use serde_json::json;
 
 use crate::authentication::{as_user, token, with_passwords, with_tokens};
@@ -93,6 +93,28 @@ fn a_denied_topic_is_held_back_from_live_and_retained_delivery() {
     alice.publish(Message::new("home/safe/code", "live secret"));
     alice.publish(Message::new("home/lamp", "end"));
     assert!(bob.receive_until_end().is_empty());
+}
+
+#[test]
+fn a_denied_topic_is_held_back_from_a_burst_to_many() {
+    let broker = guarded_broker();
+    let subscriber = |user, id: &str| {
+        let mut client = as_user(&broker, user, id).connect();
+        client.subscribe("home/#");
+        client
+    };
+    // However they are spread over the shards, one has enough for bursts.
+    let bobs: Vec<_> = (0..80).map(|number| subscriber("bob", &format!("b{number}"))).collect();
+    let mut alice = subscriber("alice", "a");
+    let messages = [("home/lamp", "on"), ("home/safe/code", "secret"), ("home/lamp", "end")];
+    let packets = messages.map(|(topic, payload)| {
+        Packet::Publish(Message::new(topic, payload).qos(0).as_publish()).to_vec(Version::V5)
+    });
+    alice.send_bytes(&packets.concat());
+    assert_eq!(alice.receive_until_end(), ["on", "secret"]);
+    for mut bob in bobs {
+        assert_eq!(bob.receive_until_end(), ["on"]);
+    }
 }
 
 #[test]
