@@ -12,6 +12,9 @@ use crate::RingError;
 // Together about 100 KiB of locked memory, so that the usual limit of 8 MiB holds dozens of rings.
 const SUBMISSION_ENTRIES: u32 = 512;
 const COMPLETION_ENTRIES: u32 = 4096;
+/// A send that must wait for a peer that has ended its own side blocks a kernel thread. Without a
+/// limit, such peers could use up the threads that the process may have.
+const SOCKET_WORKERS_MAX: u32 = 16;
 
 pub(crate) struct Queues {
     uring: IoUring,
@@ -29,6 +32,12 @@ impl Queues {
             .setup_submit_all()
             .setup_cqsize(COMPLETION_ENTRIES)
             .build(SUBMISSION_ENTRIES)
+            .map_err(RingError::explain)?;
+        // The first limit is for files, and 0 leaves it as it is.
+        let mut workers_max = [0, SOCKET_WORKERS_MAX];
+        uring
+            .submitter()
+            .register_iowq_max_workers(&mut workers_max)
             .map_err(RingError::explain)?;
         // An idle ring would otherwise show as a CPU in iowait.
         let mut sleep_flags = EnterFlags::empty();

@@ -1,4 +1,4 @@
-use std::{io::Write, net::Shutdown, thread, time::Duration};
+use std::{fs, io::Write, net::Shutdown, thread, time::Duration};
 
 use ringmq_codec::WireBuffer;
 use ringmq_ring::{Event, Ring, RingConfig};
@@ -47,6 +47,28 @@ fn a_peer_that_never_reads_or_closes_cannot_hold_a_closed_socket() {
     });
     finish_closing(&mut ring);
     assert_eq!(ring.socket_count(), 0);
+}
+
+#[test]
+fn peers_that_end_and_never_read_cannot_take_a_thread_each() {
+    let linger = Duration::from_millis(500);
+    let mut ring = Ring::new(RingConfig { linger, ..Default::default() }).unwrap();
+    let _peers = [(); 48].map(|()| {
+        let (socket, peer) = connect(&mut ring);
+        shrink_send_buffer(&ring, socket);
+        peer.shutdown(Shutdown::Write).unwrap();
+        ring.close(socket, vec![0; 2 << 20].into());
+        peer
+    });
+    finish_closing(&mut ring);
+
+    // The kernel's workers outlive their work by seconds, and are named after this thread.
+    let thread = fs::read_link("/proc/thread-self").unwrap();
+    let name = format!("iou-wrk-{}\n", thread.file_name().unwrap().display());
+    let tasks = fs::read_dir("/proc/self/task").unwrap().flatten();
+    let names = tasks.filter_map(|task| fs::read_to_string(task.path().join("comm")).ok());
+    let worker_count = names.filter(|other| *other == name).count();
+    assert!(worker_count <= 16, "{worker_count} workers");
 }
 
 #[test]
