@@ -209,7 +209,7 @@ impl Session {
     #[inline(always)]
     pub(super) fn can_send(&self, qos: QoS, position: u64, commons: &Commons) -> bool {
         self.has_room_for(qos, commons)
-            && commons.fences.has_passed(Stage::Synced, self.outbox.expired_by)
+            && commons.fences.has_passed(Stage::Synced, self.outbox.dropped_by)
             && (!qos.is_acknowledged()
                 || (self.outbox.has_id_for(position)
                     && self.outbox.unacknowledged_bytes <= commons.limits.client_bytes / 4))
@@ -259,6 +259,12 @@ impl Session {
             self.resend_release(position, commons);
         } else if let Some(queue) = self.queue.filter(|_| qos.is_acknowledged()) {
             commons.journal.record(Change::Dequeue { queue, position });
+            // After a crash any stored QoS 2 message may have been sent, so it is sent again. If
+            // the crash forgot this drop, the message would follow those that had left after it.
+            if qos == QoS::ExactlyOnce {
+                commons.journal.await_all();
+                self.outbox.dropped_by = self.connected().wake_at(Stage::Synced, commons);
+            }
         }
     }
 

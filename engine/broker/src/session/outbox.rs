@@ -40,8 +40,8 @@ pub struct Outbox {
     pub next_position: u64,
     /// Earlier positions may have reached the client.
     pub unsent_from: u64,
-    /// Nothing is sent until this is synced, because the store is dropping an expired message.
-    pub expired_by: FenceId,
+    /// Nothing is sent until this is synced, because the store is dropping a QoS 2 message.
+    pub dropped_by: FenceId,
     pub is_fetching: bool,
     pub may_store_shared: bool,
     pub congestion: Option<Box<Congestion>>,

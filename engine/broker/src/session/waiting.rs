@@ -3,7 +3,6 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use ringmq_codec::QoS;
 use ringmq_model::Counter;
 use ringmq_model::storage::{Entry, Fetch};
 
@@ -45,7 +44,7 @@ impl Session {
         let (qos, position) = (queued.terms.qos, queued.position);
         let mut parcel = Parcel::of_held(&queued.held);
         if self.has_expired(queued, commons) {
-            self.expire(queued, commons);
+            self.discard(qos, position, Counter::DroppedExpired, commons);
         } else if queued.is_released {
             self.resend_release(position, commons);
         } else if !self.may_receive(parcel.message.topic) {
@@ -62,17 +61,6 @@ impl Session {
             && !self.may_be_with_client(queued.terms.qos, queued.position)
     }
 
-    /// After a crash any stored QoS 2 message may have been sent, so none expires. If the crash
-    /// forgot this drop, the message would follow those that had left after it.
-    #[cold]
-    fn expire(&mut self, queued: &Queued, commons: &mut Commons) {
-        self.discard(queued.terms.qos, queued.position, Counter::DroppedExpired, commons);
-        if queued.terms.qos == QoS::ExactlyOnce && self.queue.is_some() {
-            commons.journal.await_all();
-            self.outbox.expired_by = self.connected().wake_at(Stage::Synced, commons);
-        }
-    }
-
     pub fn load_page(&mut self, entries: Vec<Entry>, next: u64, commons: &mut Commons) {
         let queued = |entry: Entry| Queued {
             held: commons.memory.hold(entry.message, entry.id),
@@ -86,7 +74,9 @@ impl Session {
         // Dropped together, they cost one sync.
         let (expired, page): (Vec<_>, Vec<_>) =
             page.into_iter().partition(|queued| self.has_expired(queued, commons));
-        expired.iter().for_each(|queued| self.expire(queued, commons));
+        for Queued { terms, position, .. } in expired {
+            self.discard(terms.qos, position, Counter::DroppedExpired, commons);
+        }
         self.outbox.load(page.into_iter(), next, &mut commons.memory);
         self.connected().mark_dirty(commons);
     }

@@ -53,6 +53,26 @@ fn an_expired_qos_2_message_does_not_come_back_behind_a_later_one() {
 }
 
 #[test]
+fn a_qos_2_message_that_was_too_large_does_not_come_back_behind_a_later_one() {
+    let mut cluster = cluster();
+    let reader = login(&cluster, 1, "reader").lasting(60);
+    let limited = reader.clone().with(PropertyId::MaximumPacketSize, 64);
+    let socket = subscriber(&mut cluster, &limited.with(PropertyId::ReceiveMaximum, 1), "t", QOS_2);
+    let publisher = client(&mut cluster, 2, "publisher");
+    for (payload, qos) in [("first", QOS_1), (&"x".repeat(64), QOS_2), ("last", QOS_2)] {
+        cluster.publish(publisher, Post::new("t", payload).at(qos));
+    }
+    cluster.settle();
+    cluster.disk.is_held = true;
+    assert_eq!(payloads(&mut cluster, socket), ["first"]);
+    cluster.release_all();
+    assert_eq!(only_post(&mut cluster, socket).payload, "last");
+    cut_power(&mut cluster);
+    let socket = cluster.join(&reader);
+    assert_eq!(payloads(&mut cluster, socket), ["last"]);
+}
+
+#[test]
 fn connack_for_a_new_session_waits_until_the_old_one_cannot_come_back() {
     let mut cluster = cluster();
     let stored = login(&cluster, 1, "fickle").lasting(60);
