@@ -2,6 +2,7 @@
 
 use std::io::{BufReader, Read, Write};
 use std::net::TcpStream;
+use std::thread;
 
 use crate::calls::*;
 use crate::support::{Broker, Response, open_socket, wait_until};
@@ -119,6 +120,29 @@ fn a_request_may_be_cut_anywhere_and_the_next_may_come_while_it_waits() {
         device.publish(reply_to(&first, "first"));
         echo(&mut device);
         assert_eq!([(); 2].map(|()| payload_of(&connection.response().json())), ["first", "1"]);
+    }
+}
+
+#[test]
+fn large_bodies_and_replies_pass_whole_on_one_connection_also_pipelined() {
+    let broker = Broker::launcher().set("sync_request.max_payload_size=900KB").start();
+    let mut device = device(&broker, "d");
+    for request_count in [1, 3] {
+        let mut connection = Connection::open(&broker);
+        for size in [3_071, 3_072, 3_073, 65_000, 1, 800_000, 2] {
+            let text: String = ('a'..='w').cycle().take(size).collect();
+            let ask = Ask::new("d", "1").with("payload", text.as_str()).0.to_string();
+            let requests = broker.http().request("POST", REQUEST, &ask).repeat(request_count);
+            let mut writer = connection.0.get_ref().try_clone().unwrap();
+            let writing = thread::spawn(move || writer.write_all(requests.as_bytes()));
+            for _ in 0..request_count {
+                let request = device.receive();
+                assert!(request.payload == text.as_bytes(), "the request of {size} bytes");
+                device.publish(reply_to(&request, &text));
+                assert!(payload_of(&connection.response().json()) == text, "{size} bytes");
+            }
+            writing.join().unwrap().unwrap();
+        }
     }
 }
 

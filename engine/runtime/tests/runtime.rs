@@ -2,17 +2,15 @@
 
 use std::{
     future::poll_fn,
-    io::{ErrorKind, Read as _, Write as _},
+    io::{ErrorKind, Read, Write},
     net::{Shutdown, SocketAddr, TcpStream},
     path::Path,
-    pin::Pin,
     sync::{Arc, mpsc},
     thread,
     time::Duration,
 };
 
 use futures_lite::future::block_on;
-use hyper::rt::{Read, ReadBuf, Write};
 use ringmq_model::{Call, MqttSettings, Outcome, ShardId};
 use ringmq_runtime::{
     Access, HttpListener, HttpService, LimitSettings, ListenerError, ListenerSettings, Local, Plan,
@@ -37,24 +35,16 @@ impl HttpService for Echo {
     }
 }
 
-async fn echo(local: Local, mut stream: Stream) {
+async fn echo(local: Local, stream: Stream) {
     local.sleep_until(local.now() + Duration::from_millis(2)).await;
     local.control().offload(|| ()).await.unwrap();
     assert_eq!(local.call(Call::Sync).await, Outcome::Done);
-    let mut bytes = [0; 4096];
     loop {
-        let mut buffer = ReadBuf::new(&mut bytes);
-        poll_fn(|context| Pin::new(&mut stream).poll_read(context, buffer.unfilled()))
-            .await
-            .unwrap();
-        let mut rest = buffer.filled();
-        if rest.is_empty() {
-            return poll_fn(|context| Pin::new(&mut stream).poll_shutdown(context)).await.unwrap();
+        let bytes = poll_fn(|context| stream.poll_take(context)).await;
+        if bytes.is_empty() {
+            return poll_fn(|context| stream.poll_shutdown(context)).await;
         }
-        while !rest.is_empty() {
-            let len = poll_fn(|context| Pin::new(&mut stream).poll_write(context, rest)).await;
-            rest = &rest[len.unwrap()..];
-        }
+        poll_fn(|context| stream.poll_output(context)).await.unwrap().splice(bytes.freeze());
     }
 }
 

@@ -62,7 +62,7 @@ pub async fn serve(worker: Rc<Worker>, stream: Stream) {
 async fn hand_to_hyper(connection: &Rc<Connection>, mut socket: Socket) -> io::Result<()> {
     connection.watch.note_bytes(connection.worker.local.now());
     while socket.unread.len() < HTTP2_START.len() && HTTP2_START.starts_with(&socket.unread) {
-        socket.read_ahead().await?;
+        socket.read_ahead(socket.unread.len() + 1).await?;
     }
     let settings = &connection.worker.gateway.options.http;
     let service = service_fn(|request| dispatch(connection.clone(), request));

@@ -1,10 +1,13 @@
 use std::borrow::Cow;
 use std::io;
+use std::mem::MaybeUninit;
 
+use base64_simd::AsOut;
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use hyper::{Response, StatusCode};
+use ringmq_codec::WireBuffer;
 use ringmq_model::Progress;
 use ringmq_runtime::{Busy, Stopped};
 use schemars::JsonSchema;
@@ -17,6 +20,9 @@ pub type Headers<const N: usize> = [(HeaderName, HeaderValue); N];
 pub const fn header(name: &'static str, value: &'static str) -> (HeaderName, HeaderValue) {
     (HeaderName::from_static(name), HeaderValue::from_static(value))
 }
+
+/// A smaller body is cheaper to copy than to send from where it is.
+const SPLICED_BODY_SIZE_MIN: usize = 4 << 10;
 
 static JSON: Headers<1> = [header("content-type", "application/json")];
 static TEXT: Headers<1> = [header("content-type", "text/plain; charset=utf-8")];
@@ -67,18 +73,23 @@ impl Reply {
         Self { body: Bytes::new(), ..self }
     }
 
-    /// The bytes that hyper would write for it, on a connection that stays open.
-    pub fn into_http1(self, date: &str) -> Vec<u8> {
-        let mut bytes = Vec::with_capacity(128 + self.body.len());
-        let mut put = |parts: &[&[u8]]| parts.iter().for_each(|part| bytes.extend_from_slice(part));
+    /// Appends what hyper would write for it, on a connection that stays open.
+    pub fn write_http1(self, date: &str, output: &mut WireBuffer) {
+        let is_large = self.body.len() >= SPLICED_BODY_SIZE_MIN;
+        let copied = if is_large { &[][..] } else { &self.body };
+        let tail = output.tail();
+        tail.reserve(128 + copied.len());
+        let mut put = |parts: &[&[u8]]| parts.iter().for_each(|part| tail.extend_from_slice(part));
         let reason = self.status.canonical_reason().unwrap_or_default();
         put(&[b"HTTP/1.1 ", self.status.as_str().as_bytes(), b" ", reason.as_bytes(), b"\r\n"]);
         for (name, value) in self.headers.iter() {
             put(&[name.as_ref(), b": ", value.as_bytes(), b"\r\n"]);
         }
         put(&[b"content-length: ", itoa::Buffer::new().format(self.body.len()).as_bytes()]);
-        put(&[b"\r\ndate: ", date.as_bytes(), b"\r\n\r\n", &self.body]);
-        bytes
+        put(&[b"\r\ndate: ", date.as_bytes(), b"\r\n\r\n", copied]);
+        if is_large {
+            output.splice(self.body);
+        }
     }
 
     /// `spare` is an empty map. hyper reads the next request into it, so one serves a connection.
@@ -102,8 +113,13 @@ impl serde_json::ser::Formatter for BytesAsBase64 {
         writer: &mut W,
         bytes: &[u8],
     ) -> io::Result<()> {
-        let text = base64_simd::STANDARD.encode_to_string(bytes);
-        ["\"", &text, "\""].iter().try_for_each(|part| writer.write_all(part.as_bytes()))
+        // In pieces that stay in the cache. Four characters stand for three bytes.
+        let mut text = [MaybeUninit::uninit(); 4 << 10];
+        writer.write_all(b"\"")?;
+        for piece in bytes.chunks(text.len() / 4 * 3) {
+            writer.write_all(base64_simd::STANDARD.encode(piece, text[..].as_out()))?;
+        }
+        writer.write_all(b"\"")
     }
 }
 

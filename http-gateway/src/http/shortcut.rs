@@ -1,9 +1,10 @@
 //! Plain HTTP/1.1 sync requests, served without hyper.
 //!
 //! hyper keeps two 8 KiB buffers for each connection, and with ten thousand callers every touch of
-//! them misses the cache. Here a waiting connection holds no buffer. Only a small, authorized
-//! request with a `Content-Length` is taken. At the first thing that is not one, the connection
-//! goes to hyper for good with its bytes unread, so hyper makes every other decision about framing.
+//! them misses the cache. Here a waiting connection holds no buffer, and a large body is not copied.
+//! Only an authorized request with a `Content-Length` is taken. At the first thing that is not one,
+//! the connection goes to hyper for good with its bytes unread, so hyper makes every other decision
+//! about framing.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -13,12 +14,13 @@ use std::ops::Range;
 use std::pin::pin;
 use std::time::{Duration, SystemTime};
 
+use bytes::BytesMut;
 use futures_lite::future;
 use ringmq_model::Timestamp;
 
 use super::Reply;
 use super::connection::Connection;
-use super::socket::{READ_AHEAD_SIZE, Socket};
+use super::socket::Socket;
 use crate::gateway::Worker;
 use crate::routes::ROUTES;
 use crate::sync_request;
@@ -34,7 +36,7 @@ const UNUSUAL_HEADERS: [&str; 5] =
 pub async fn serve(connection: &Connection, socket: &mut Socket) -> io::Result<()> {
     let (worker, local) = (&*connection.worker, &connection.worker.local);
     while socket.unread.is_empty() {
-        socket.read_ahead().await?;
+        socket.read_ahead(1).await?;
         let Some(body) = find_body(worker, &socket.unread) else { break };
         if socket.unread.len() < body.end {
             let patience = local.sleep_until(local.now() + BODY_PATIENCE);
@@ -42,7 +44,7 @@ pub async fn serve(connection: &Connection, socket: &mut Socket) -> io::Result<(
                 patience.await;
                 Ok(())
             };
-            future::or(socket.read_ahead(), give_up).await?;
+            future::or(socket.read_ahead(body.end), give_up).await?;
         }
         if socket.unread.len() != body.end {
             break;
@@ -51,7 +53,7 @@ pub async fn serve(connection: &Connection, socket: &mut Socket) -> io::Result<(
         connection.watch.note_request_start();
         let answer = {
             let mut answer = pin!(sync_request::handle(worker, Ok(&socket.unread[body])));
-            socket.unread = Vec::new();
+            socket.unread = BytesMut::new();
             poll_fn(|context| {
                 socket.stream.prefetch();
                 let answer = answer.as_mut().poll(context);
@@ -64,8 +66,8 @@ pub async fn serve(connection: &Connection, socket: &mut Socket) -> io::Result<(
         };
         connection.watch.note_request_end(local.now());
         let reply = answer.unwrap_or_else(Reply::from);
-        let response = with_date(local.now(), |date| reply.into_http1(date));
-        socket.write_all(&response).await?;
+        let mut output = poll_fn(|context| socket.stream.poll_output(context)).await?;
+        with_date(local.now(), |date| reply.write_http1(date, &mut output));
     }
     Ok(())
 }
@@ -104,9 +106,9 @@ fn find_body(worker: &Worker, bytes: &[u8]) -> Option<Range<usize>> {
 
     let (gateway, limits) = (&worker.gateway, &worker.gateway.options.http);
     gateway.authenticator.authorize(route.access, authorization, worker.local.now()).ok()?;
-    let is_small = head_len <= limits.max_header_size.bytes()
-        && body_len <= limits.max_body_size.bytes().min(READ_AHEAD_SIZE);
-    is_small.then(|| head_len..head_len + body_len)
+    let fits =
+        head_len <= limits.max_header_size.bytes() && body_len <= limits.max_body_size.bytes();
+    fits.then(|| head_len..head_len + body_len)
 }
 
 /// Gives `use_date` the value of the `Date` header, which is written once a second.

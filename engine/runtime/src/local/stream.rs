@@ -1,29 +1,28 @@
 //! An HTTP connection as its task sees it, and the buffers between that task and the pump.
 
 use std::{
-    cell::RefCell,
-    io::{self, IoSlice},
-    mem,
+    cell::{RefCell, RefMut},
+    io, mem,
     net::SocketAddr,
-    pin::Pin,
     rc::Rc,
     task::{Context, Poll, Waker, ready},
 };
 
-use hyper::rt::{Read, ReadBufCursor, Write};
+use bytes::BytesMut;
+use ringmq_codec::WireBuffer;
 use ringmq_ring::SocketId;
 
 use crate::{Local, stats::Seat};
 
 /// The socket is not read while this much waits for the task.
-const UNREAD_BYTES_MAX: usize = 256 << 10;
+const UNREAD_BYTES_MAX: usize = 128 << 10;
 /// The task cannot write while this much waits for the socket.
 const UNSENT_BYTES_MAX: usize = 256 << 10;
 /// A shutdown leaves this much to the ring, which gives a closed socket only a few seconds.
 const LAST_BYTES_MAX: usize = 16 << 10;
 
-/// An accepted socket, after any TLS handshake. What is written leaves at the end of the turn,
-/// flushed or not. Dropping the stream closes it after that.
+/// An accepted socket, after any TLS handshake. What is written leaves at the end of the turn.
+/// Dropping the stream closes it after that.
 pub struct Stream {
     pipe: Rc<RefCell<Pipe>>,
     peer: SocketAddr,
@@ -33,10 +32,9 @@ pub struct Stream {
 pub(crate) struct Pipe {
     local: Local,
     socket: SocketId,
-    input: Vec<u8>,
-    read_len: usize,
+    input: BytesMut,
     has_ended: bool,
-    output: Vec<u8>,
+    output: WireBuffer,
     /// The length of the output that the ring is writing.
     sending_len: usize,
     reader: Waker,
@@ -65,6 +63,40 @@ impl Stream {
     pub fn alpn(&self) -> Option<&[u8]> {
         self.alpn.as_deref()
     }
+
+    /// Reads all that has come, without a copy. Empty at the end of the stream.
+    pub fn poll_take(&self, context: &Context<'_>) -> Poll<BytesMut> {
+        let pipe = &mut *self.pipe.borrow_mut();
+        if pipe.input.is_empty() && !pipe.has_ended {
+            pipe.reader.clone_from(context.waker());
+            return Poll::Pending;
+        }
+        if pipe.is_input_full() && !pipe.is_closed {
+            pipe.touch();
+        }
+        Poll::Ready(mem::take(&mut pipe.input))
+    }
+
+    /// The bytes that wait to be sent, once there is room to append to them.
+    pub fn poll_output(&self, context: &Context<'_>) -> Poll<io::Result<RefMut<'_, WireBuffer>>> {
+        let mut pipe = self.pipe.borrow_mut();
+        if pipe.is_closed {
+            return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
+        }
+        ready!(pipe.poll_unsent_below(UNSENT_BYTES_MAX, context));
+        pipe.touch();
+        Poll::Ready(Ok(RefMut::map(pipe, |pipe| &mut pipe.output)))
+    }
+
+    /// Closes once nearly all has been sent.
+    pub fn poll_shutdown(&self, context: &Context<'_>) -> Poll<()> {
+        let mut pipe = self.pipe.borrow_mut();
+        if !pipe.is_closed {
+            ready!(pipe.poll_unsent_below(LAST_BYTES_MAX, context));
+            pipe.close();
+        }
+        Poll::Ready(())
+    }
 }
 
 impl Pipe {
@@ -72,10 +104,9 @@ impl Pipe {
         Self {
             local,
             socket,
-            input: Vec::new(),
-            read_len: 0,
+            input: BytesMut::new(),
             has_ended: false,
-            output: Vec::new(),
+            output: WireBuffer::default(),
             sending_len: 0,
             reader: Waker::noop().clone(),
             writer: None,
@@ -86,9 +117,6 @@ impl Pipe {
     }
 
     pub fn push_input(&mut self, bytes: &[u8]) {
-        if self.read_len > self.input.len() / 2 {
-            self.input.drain(..mem::take(&mut self.read_len));
-        }
         self.input.extend_from_slice(bytes);
         if self.is_input_full() {
             self.touch();
@@ -102,7 +130,7 @@ impl Pipe {
     }
 
     pub fn is_input_full(&self) -> bool {
-        self.input.len() - self.read_len >= UNREAD_BYTES_MAX
+        self.input.len() >= UNREAD_BYTES_MAX
     }
 
     /// Whether anything waits for the send in flight.
@@ -111,10 +139,10 @@ impl Pipe {
     }
 
     /// Answers a touch. Gives the output, unless it must wait for the send in flight.
-    pub fn take_output(&mut self) -> Vec<u8> {
+    pub fn take_output(&mut self) -> WireBuffer {
         self.is_touched = false;
         if self.sending_len > 0 && !self.is_closed {
-            return Vec::new();
+            return WireBuffer::default();
         }
         self.sending_len = self.output.len();
         mem::take(&mut self.output)
@@ -151,78 +179,6 @@ impl Pipe {
             self.touch();
             self.end_input();
         }
-    }
-}
-
-impl Read for Stream {
-    fn poll_read(
-        self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        mut buffer: ReadBufCursor<'_>,
-    ) -> Poll<io::Result<()>> {
-        let pipe = &mut *self.pipe.borrow_mut();
-        let unread = &pipe.input[pipe.read_len..];
-        if unread.is_empty() && !pipe.has_ended {
-            pipe.reader.clone_from(context.waker());
-            return Poll::Pending;
-        }
-        let len = unread.len().min(buffer.remaining());
-        buffer.put_slice(&unread[..len]);
-        if pipe.is_input_full() && !pipe.is_closed {
-            pipe.touch();
-        }
-        pipe.read_len += len;
-        if pipe.read_len == pipe.input.len() {
-            (pipe.input, pipe.read_len) = (Vec::new(), 0);
-        }
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl Write for Stream {
-    fn poll_write(
-        self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
-    }
-
-    fn poll_write_vectored(
-        self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        let pipe = &mut *self.pipe.borrow_mut();
-        if pipe.is_closed {
-            return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
-        }
-        ready!(pipe.poll_unsent_below(UNSENT_BYTES_MAX, context));
-        let len = slices.iter().map(|slice| slice.len()).sum::<usize>().min(UNSENT_BYTES_MAX);
-        let end = pipe.output.len() + len;
-        pipe.output.reserve(len);
-        for slice in slices {
-            pipe.output.extend_from_slice(&slice[..slice.len().min(end - pipe.output.len())]);
-        }
-        pipe.touch();
-        Poll::Ready(Ok(len))
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let mut pipe = self.pipe.borrow_mut();
-        if !pipe.is_closed {
-            ready!(pipe.poll_unsent_below(LAST_BYTES_MAX, context));
-            pipe.close();
-        }
-        Poll::Ready(Ok(()))
     }
 }
 

@@ -39,11 +39,11 @@ impl Pump {
             let mut pipe = pipe.borrow_mut();
             let output = pipe.take_output();
             if pipe.is_closed {
-                self.sockets.close(socket, output.into());
+                self.sockets.close(socket, output);
                 continue;
             }
             if !output.is_empty() {
-                self.sockets.send(socket, output.into());
+                self.sockets.send(socket, output);
             }
             let ring = &mut self.sockets.ring;
             if pipe.awaits_sent() {
