@@ -32,6 +32,17 @@ fn a_qos_2_message_that_had_reached_only_some_shards_arrives_once_everywhere() {
     }
 }
 
+/// The reader's queue holds "first", a message that will be dropped, and "last".
+fn assert_drop_is_synced_first(mut cluster: Cluster, socket: SocketId, reader: &Login) {
+    cluster.disk.is_held = true;
+    assert_eq!(payloads(&mut cluster, socket), ["first"]);
+    cluster.release_all();
+    assert_eq!(only_post(&mut cluster, socket).payload, "last");
+    cut_power(&mut cluster);
+    let socket = cluster.join(reader);
+    assert_eq!(payloads(&mut cluster, socket), ["last"]);
+}
+
 #[test]
 fn an_expired_qos_2_message_does_not_come_back_behind_a_later_one() {
     let mut cluster = cluster();
@@ -43,13 +54,7 @@ fn an_expired_qos_2_message_does_not_come_back_behind_a_later_one() {
         cluster.publish(publisher, post);
     }
     cluster.advance(millis(1000));
-    cluster.disk.is_held = true;
-    assert_eq!(payloads(&mut cluster, socket), ["first"]);
-    cluster.release_all();
-    assert_eq!(only_post(&mut cluster, socket).payload, "last");
-    cut_power(&mut cluster);
-    let socket = cluster.join(&reader);
-    assert_eq!(payloads(&mut cluster, socket), ["last"]);
+    assert_drop_is_synced_first(cluster, socket, &reader);
 }
 
 #[test]
@@ -63,13 +68,7 @@ fn a_qos_2_message_that_was_too_large_does_not_come_back_behind_a_later_one() {
         cluster.publish(publisher, Post::new("t", payload).at(qos));
     }
     cluster.settle();
-    cluster.disk.is_held = true;
-    assert_eq!(payloads(&mut cluster, socket), ["first"]);
-    cluster.release_all();
-    assert_eq!(only_post(&mut cluster, socket).payload, "last");
-    cut_power(&mut cluster);
-    let socket = cluster.join(&reader);
-    assert_eq!(payloads(&mut cluster, socket), ["last"]);
+    assert_drop_is_synced_first(cluster, socket, &reader);
 }
 
 #[test]
