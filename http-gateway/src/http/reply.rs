@@ -75,10 +75,8 @@ impl Reply {
 
     /// Appends what hyper would write for it, on a connection that stays open.
     pub fn write_http1(self, date: &str, output: &mut WireBuffer) {
-        let is_large = self.body.len() >= SPLICED_BODY_SIZE_MIN;
-        let copied = if is_large { &[][..] } else { &self.body };
         let tail = output.tail();
-        tail.reserve(128 + copied.len());
+        tail.reserve(128 + self.body.len().min(SPLICED_BODY_SIZE_MIN));
         let mut put = |parts: &[&[u8]]| parts.iter().for_each(|part| tail.extend_from_slice(part));
         let reason = self.status.canonical_reason().unwrap_or_default();
         put(&[b"HTTP/1.1 ", self.status.as_str().as_bytes(), b" ", reason.as_bytes(), b"\r\n"]);
@@ -86,8 +84,10 @@ impl Reply {
             put(&[name.as_ref(), b": ", value.as_bytes(), b"\r\n"]);
         }
         put(&[b"content-length: ", itoa::Buffer::new().format(self.body.len()).as_bytes()]);
-        put(&[b"\r\ndate: ", date.as_bytes(), b"\r\n\r\n", copied]);
-        if is_large {
+        put(&[b"\r\ndate: ", date.as_bytes(), b"\r\n\r\n"]);
+        if self.body.len() < SPLICED_BODY_SIZE_MIN {
+            put(&[&self.body]);
+        } else {
             output.splice(self.body);
         }
     }

@@ -1,10 +1,9 @@
 //! Plain HTTP/1.1 sync requests, served without hyper.
 //!
 //! hyper keeps two 8 KiB buffers for each connection, and with ten thousand callers every touch of
-//! them misses the cache. Here a waiting connection holds no buffer, and a large body is not copied.
-//! Only an authorized request with a `Content-Length` is taken. At the first thing that is not one,
-//! the connection goes to hyper for good with its bytes unread, so hyper makes every other decision
-//! about framing.
+//! them misses the cache. Here a waiting connection holds no buffer. Only an authorized request
+//! with a `Content-Length` is taken. At the first thing that is not one, the connection goes to
+//! hyper for good with its bytes unread, so hyper makes every other decision about framing.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
