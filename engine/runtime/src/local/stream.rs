@@ -14,7 +14,7 @@ use ringmq_ring::SocketId;
 
 use crate::{Local, stats::Seat};
 
-/// The socket is not read while this much waits for the task.
+/// The socket is not read while this much waits for the task, which may hold as much again.
 const UNREAD_BYTES_MAX: usize = 128 << 10;
 /// The task cannot write while this much waits for the socket.
 const UNSENT_BYTES_MAX: usize = 256 << 10;
@@ -26,7 +26,6 @@ const LAST_BYTES_MAX: usize = 16 << 10;
 pub struct Stream {
     pipe: Rc<RefCell<Pipe>>,
     peer: SocketAddr,
-    alpn: Option<Box<[u8]>>,
 }
 
 pub(crate) struct Pipe {
@@ -45,8 +44,8 @@ pub(crate) struct Pipe {
 }
 
 impl Stream {
-    pub(crate) fn new(pipe: Rc<RefCell<Pipe>>, peer: SocketAddr, alpn: Option<&[u8]>) -> Self {
-        Self { pipe, peer, alpn: alpn.map(Box::from) }
+    pub(crate) fn new(pipe: Rc<RefCell<Pipe>>, peer: SocketAddr) -> Self {
+        Self { pipe, peer }
     }
 
     pub fn peer(&self) -> SocketAddr {
@@ -57,11 +56,6 @@ impl Stream {
     #[inline]
     pub fn prefetch(&self) {
         ringmq_ring::prefetch(&*self.pipe);
-    }
-
-    /// The protocol that the TLS handshake chose.
-    pub fn alpn(&self) -> Option<&[u8]> {
-        self.alpn.as_deref()
     }
 
     /// Reads all that has come, without a copy. Empty at the end of the stream.

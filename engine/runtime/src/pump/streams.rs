@@ -24,8 +24,7 @@ impl Pump {
         }
         let pipe = Rc::new(RefCell::new(pipe));
         slot.owner = Owner::Stream(pipe.clone());
-        let alpn = slot.layers.as_ref().and_then(|layers| layers.transport.alpn());
-        (self.serve_http)(Stream::new(pipe, peer, alpn));
+        (self.serve_http)(Stream::new(pipe, peer));
     }
 
     /// Does what the tasks have asked of their streams in this turn.
