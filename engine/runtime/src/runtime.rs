@@ -172,16 +172,17 @@ fn share(
     let mailboxes = (0..shard_count).map(mailbox).collect::<Result<Vec<_>, RingError>>()?;
     let for_store = mailboxes.clone();
     let notify = move |shard: ShardId, event| for_store[shard.index()].send(Mail::Store(event));
+    let clock = Clock::start();
     Ok(Shared {
         topology: Topology::new(shard_count, u64::from_ne_bytes(random_bytes())),
         settings,
         limits,
         ports: addresses.iter().map(SocketAddr::port).collect(),
-        clock: Clock::start(),
+        clock,
         mailboxes,
         // Two at least, so that a slow file does not hold up logins.
         pool: Pool::start(shard_count.max(2)).map_err(StartError::Thread)?,
-        store: store.start(shard_count, notify),
+        store: store.start(shard_count, move || clock.now(), notify),
         meters: Meters::new(shard_count),
         access: Mutex::new(Arc::new(access)),
         reload_count: 0.into(),

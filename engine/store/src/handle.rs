@@ -5,19 +5,20 @@ use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
-use ringmq_model::ShardId;
 use ringmq_model::storage::{Commit, Recovered, StoreEvent};
+use ringmq_model::{ShardId, Timestamp};
 
 use crate::backend::Backend;
 use crate::disk::Disk;
 use crate::error::{Result, run_or_exit};
 use crate::quota::Quota;
+use crate::sweep::Sweeper;
 use crate::worker::{Input, Notify, Worker};
 use crate::{MemoryStore, Mode, StoreSettings, StoreStats};
 
 /// A store that is open, and holds its directory, but takes no commits yet.
 pub struct Store {
-    start: Box<dyn FnOnce(usize, Notify) -> StoreHandle + Send>,
+    start: Box<dyn FnOnce(usize, Sweeper, Notify) -> StoreHandle + Send>,
 }
 
 impl Store {
@@ -44,20 +45,23 @@ impl Store {
         let stats =
             StoreStats { size: usage.size, quota: quota.size_max, is_full, ..Default::default() };
         let settings = settings.clone();
-        let start = Box::new(move |shard_count, notify| {
-            let worker = Worker::new(backend, quota, &settings, stats.clone(), shard_count, notify);
+        let start = Box::new(move |shard_count, sweeper, notify| {
+            let worker =
+                Worker::new(backend, quota, &settings, stats.clone(), shard_count, sweeper, notify);
             StoreHandle::spawn(worker, stats)
         });
         Ok((Self { start }, Recovered { is_full, ..recovered }))
     }
 
-    /// Starts the store's thread, which calls `notify`. If that thread fails it ends the process.
+    /// Starts the store's thread, which calls `notify` and judges expiry by `now`. If that thread
+    /// fails it ends the process.
     pub fn start(
         self,
         shard_count: usize,
+        now: impl Fn() -> Timestamp + Send + 'static,
         notify: impl Fn(ShardId, StoreEvent) + Send + Sync + 'static,
     ) -> StoreHandle {
-        (self.start)(shard_count, Box::new(notify))
+        (self.start)(shard_count, Sweeper::new(now), Box::new(notify))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Drops expired entries that no shard is looking at, a slice at a time.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use ringmq_model::storage::Change;
 use ringmq_model::{QueueId, Timestamp};
@@ -16,6 +16,8 @@ const REST_MIN: Duration = Duration::from_millis(500);
 const REST_FACTOR: u32 = 20;
 
 pub(crate) struct Sweeper {
+    /// The clock by which the shards stamp messages.
+    now: Box<dyn Fn() -> Timestamp + Send>,
     /// What is left of this pass: each queue with the position to go on from.
     waiting: Vec<(QueueId, u64)>,
     spent: Duration,
@@ -23,15 +25,16 @@ pub(crate) struct Sweeper {
 }
 
 impl Sweeper {
-    pub fn new() -> Self {
-        Self { waiting: Vec::new(), spent: Duration::ZERO, rested_at: Instant::now() }
+    pub fn new(now: impl Fn() -> Timestamp + Send + 'static) -> Self {
+        let now = Box::new(now);
+        Self { now, waiting: Vec::new(), spent: Duration::ZERO, rested_at: Instant::now() }
     }
 
     pub fn deadline(&self, backend: &mut impl Backend) -> Option<Instant> {
         if !self.waiting.is_empty() {
             return Some(self.rested_at);
         }
-        let wait = backend.ledger().sweep_at?.since(wall_clock());
+        let wait = backend.ledger().sweep_at?.since((self.now)());
         Some(Instant::now().checked_add(wait)?.max(self.rested_at))
     }
 
@@ -40,7 +43,7 @@ impl Sweeper {
         if self.deadline(backend).is_none_or(|deadline| deadline > Instant::now()) {
             return Ok(0);
         }
-        let (started, now) = (Instant::now(), wall_clock());
+        let (started, now) = (Instant::now(), (self.now)());
         if self.waiting.is_empty() {
             self.begin_pass(backend, now);
         }
@@ -86,8 +89,4 @@ impl Sweeper {
         }
         Ok(expired)
     }
-}
-
-fn wall_clock() -> Timestamp {
-    Timestamp(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }

@@ -61,6 +61,7 @@ impl<B: Backend> Worker<B> {
         settings: &StoreSettings,
         stats: StoreStats,
         shard_count: usize,
+        sweeper: Sweeper,
         notify: Notify,
     ) -> Self {
         let is_periodic = settings.mode == Mode::Periodic;
@@ -73,7 +74,7 @@ impl<B: Backend> Worker<B> {
             untold: vec![None; shard_count],
             sync_at: None,
             fetches: VecDeque::new(),
-            sweeper: Sweeper::new(),
+            sweeper,
             stats,
         }
     }

@@ -7,10 +7,10 @@ pub mod samples;
 
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use ringmq_model::storage::{Change, Commit, Entry, Recovered, StoreEvent};
-use ringmq_model::{ByteSize, ShardId};
+use ringmq_model::{ByteSize, ShardId, Timestamp};
 
 use crate::{Mode, Store, StoreHandle, StoreSettings};
 
@@ -20,6 +20,10 @@ const SHARDS: usize = 2;
 
 fn settings(mode: Mode) -> StoreSettings {
     StoreSettings { mode, min_free_space: Some(ByteSize(0)), ..StoreSettings::default() }
+}
+
+fn now() -> Timestamp {
+    Timestamp(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap()
 }
 
 struct Running {
@@ -35,7 +39,7 @@ impl Running {
     fn start(directory: &Path, settings: &StoreSettings) -> Self {
         let (store, recovered) = Store::open(directory, settings).unwrap();
         let (sender, events) = mpsc::channel();
-        let handle = store.start(SHARDS, move |shard, event| _ = sender.send((shard, event)));
+        let handle = store.start(SHARDS, now, move |shard, event| _ = sender.send((shard, event)));
         Self { handle, is_full: [recovered.is_full; SHARDS], recovered, events, commits: 0 }
     }
 
