@@ -49,6 +49,11 @@ impl Identity {
         self.0.as_ref()?.user.as_deref()
     }
 
+    /// Whether the password file proved it.
+    pub fn has_password(&self) -> bool {
+        matches!(self.proof(), Some(Proof::Password { .. }))
+    }
+
     /// When the client's token expires, in milliseconds since the Unix epoch.
     pub fn expires_at_ms(&self) -> Option<u64> {
         match self.proof()? {

@@ -22,5 +22,5 @@ pub use jwt::TokenFault;
 pub use login::{CertificateUse, Denial, Login};
 pub use password::{EditError, HashKind, PasswordEditor, PasswordFile};
 pub use policy::Policy;
-pub use settings::{AccessSettings, JwtAlgorithm, JwtSettings};
+pub use settings::{AccessSettings, DenyAction, JwtAlgorithm, JwtSettings};
 pub use text::{LineError, LoadError};

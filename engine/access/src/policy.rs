@@ -7,7 +7,7 @@ use crate::identity::{Identity, Proof};
 use crate::jwt::{self, TokenVerifier};
 use crate::login::{CertificateUse, Denial, Login};
 use crate::password::PasswordFile;
-use crate::settings::AccessSettings;
+use crate::settings::{AccessSettings, DenyAction};
 use crate::text::{self, LoadError};
 
 /// Everything that decides access. Share it in an `Arc` and replace it whole on a reload.
@@ -18,6 +18,7 @@ pub struct Policy {
     passwords: Option<PasswordFile>,
     tokens: Option<TokenVerifier>,
     acl: Option<AclFile>,
+    deny_action: DenyAction,
 }
 
 /// How one login gets its answer.
@@ -29,7 +30,7 @@ enum Method<'a> {
 
 impl Policy {
     pub fn load(settings: &AccessSettings) -> Result<Self, LoadError> {
-        let AccessSettings { password_file, acl_file, jwt } = settings;
+        let AccessSettings { password_file, acl_file, jwt, deny_action } = settings;
         Ok(Self {
             passwords: password_file
                 .as_ref()
@@ -37,6 +38,7 @@ impl Policy {
                 .transpose()?,
             tokens: jwt.as_ref().map(TokenVerifier::load).transpose()?,
             acl: acl_file.as_ref().map(|path| text::load(path, AclFile::parse)).transpose()?,
+            deny_action: *deny_action,
         })
     }
 
@@ -52,6 +54,19 @@ impl Policy {
     /// Whether a password file or JWT is configured.
     pub fn authenticates(&self) -> bool {
         self.passwords.is_some() || self.tokens.is_some()
+    }
+
+    /// Whether the password file has this user. `None` without a file.
+    pub fn has_user(&self, user: &str) -> Option<bool> {
+        Some(self.passwords.as_ref()?.contains(user))
+    }
+
+    pub fn accepts_tokens(&self) -> bool {
+        self.tokens.is_some()
+    }
+
+    pub fn deny_action(&self) -> DenyAction {
+        self.deny_action
     }
 
     /// `now_ms` counts from the Unix epoch. A listener may admit a [`Denial::Anonymous`] all the same.

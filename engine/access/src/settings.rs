@@ -14,6 +14,18 @@ pub struct AccessSettings {
     pub acl_file: Option<PathBuf>,
     /// Accept a JSON Web Token in the password field.
     pub jwt: Option<JwtSettings>,
+    pub deny_action: DenyAction,
+}
+
+/// What happens to an MQTT 3 client whose publish the ACL forbids. MQTT 3 has no code for a refusal.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DenyAction {
+    /// The message is acknowledged and dropped.
+    #[default]
+    Ignore,
+    /// At QoS 1 or 2, the connection is closed without an acknowledgement.
+    Disconnect,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]

@@ -55,6 +55,10 @@ impl PasswordFile {
         self.entries.keys().map(|user| &**user)
     }
 
+    pub(crate) fn contains(&self, user: &str) -> bool {
+        self.entries.contains_key(user)
+    }
+
     pub(super) fn lines_by_user(&self) -> impl Iterator<Item = (&str, usize)> {
         self.entries.iter().map(|(user, entry)| (&**user, entry.line))
     }

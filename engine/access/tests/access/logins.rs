@@ -101,6 +101,23 @@ fn a_certificate_name_can_be_the_user_or_the_client_id() {
 }
 
 #[test]
+fn a_policy_tells_which_users_its_password_file_has() {
+    let policy = mosquitto();
+    assert_eq!(["alice", "bob"].map(|user| policy.has_user(user)), [Some(true), Some(false)]);
+    assert_eq!(Policy::default().has_user("alice"), None);
+    assert!(!policy.accepts_tokens());
+    assert!(log_in(&policy, "alice", "wonderland").unwrap().has_password());
+    assert!(!Identity::named("alice").has_password() && !Identity::anonymous().has_password());
+}
+
+#[test]
+fn no_permissions_deny_everything() {
+    let none = Permissions::none();
+    assert!(!none.is_unrestricted());
+    assert!(!none.may_publish(b"a") && !none.may_subscribe(b"#") && !none.may_receive(b"a"));
+}
+
+#[test]
 fn debug_output_shows_no_password_or_hash() {
     let policy = mosquitto();
     let identity = log_in(&policy, "alice", "wonderland").unwrap();
