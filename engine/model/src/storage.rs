@@ -98,6 +98,8 @@ pub struct SessionRecord {
     pub client_id: Arc<str>,
     /// The verified user that owns the session.
     pub user: Option<Arc<str>>,
+    /// The password file proved `user`.
+    pub has_password: bool,
     /// `u32::MAX` is for ever.
     pub expiry_seconds: u32,
     pub created_at: Timestamp,

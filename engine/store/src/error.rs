@@ -14,8 +14,8 @@ pub enum StoreError {
     #[error("{0} is in use by another broker; stop that one, or choose another data directory")]
     InUse(PathBuf),
     #[error(
-        "the store in {directory} has format version {found}, and this release reads version \
-         {known}; start the release that wrote it"
+        "the store in {directory} has format version {found}, and this release reads versions \
+         1 to {known}; start the release that wrote it"
     )]
     UnknownFormat { directory: PathBuf, found: u32, known: u32 },
     #[error(

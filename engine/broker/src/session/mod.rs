@@ -149,6 +149,7 @@ impl Session {
         let record = SessionRecord {
             client_id: Arc::clone(&self.client_id),
             user: self.owner.clone(),
+            has_password: false,
             expiry_seconds: self.expiry_seconds,
             created_at: self.created_at,
             disconnected_at: self.disconnected_at,

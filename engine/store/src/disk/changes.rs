@@ -1,4 +1,4 @@
-//! How a journal record spells its changes in format version 1: each is a tag and its fields.
+//! How a journal record spells its changes: each is a tag and its fields.
 
 use ahash::{AHashMap, AHashSet};
 use ringmq_model::storage::{Change, Entry};

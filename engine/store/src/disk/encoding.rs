@@ -1,4 +1,4 @@
-//! How values are spelled in format version 1. Any change here needs a new version.
+//! How values are spelled in the files. Any change here needs a new format version.
 //!
 //! Integers are LEB128. Bytes, strings and lists follow their length. An option or a choice begins
 //! with a tag. A record is its fields, in the order given here.
@@ -46,16 +46,16 @@ macro_rules! put {
     ($out:expr, $($value:expr),+) => {{ $($crate::disk::encoding::Stored::put($value, $out);)+ }};
 }
 
-/// Spells a struct as these fields.
+/// Spells a struct as these fields. Any after the semicolon are left out, and read as their default.
 macro_rules! stored_record {
-    ($type:ty: $($field:tt),+) => {
+    ($type:ty: $($field:tt),+ $(; $omitted:tt)?) => {
         impl $crate::disk::encoding::Stored for $type {
             fn put(&self, out: &mut Vec<u8>) {
                 $crate::disk::encoding::put!(out, $(&self.$field),+);
             }
 
             fn take(input: &mut &[u8]) -> Option<Self> {
-                Some(Self { $($field: $crate::disk::encoding::take(input)?),+ })
+                Some(Self { $($field: $crate::disk::encoding::take(input)?,)+ $($omitted: Default::default())? })
             }
         }
     };
@@ -128,7 +128,7 @@ stored_record!(WillRecord: message, delay_seconds, expiry_seconds);
 stored_record!(Unrouted: id, message, served);
 stored_record!(
     SessionRecord: client_id, user, expiry_seconds, created_at, disconnected_at, unsent_from,
-    reserved_request_ids, will
+    reserved_request_ids, will; has_password
 );
 
 impl<T: Stored> Stored for Option<T> {
@@ -215,6 +215,8 @@ impl Stored for Message {
 impl Stored for Owner {
     fn put(&self, out: &mut Vec<u8>) {
         match self {
+            // Since version 2. A tag of its own leaves the records of version 1 valid.
+            Self::Session(session) if session.has_password => put!(out, &3_u8, session),
             Self::Session(session) => put!(out, &0_u8, session),
             Self::Group(name) => put!(out, &1_u8, name),
             Self::Nobody => put!(out, &2_u8),
@@ -226,6 +228,7 @@ impl Stored for Owner {
             0 => take(input).map(Self::Session),
             1 => take(input).map(Self::Group),
             2 => Some(Self::Nobody),
+            3 => Some(Self::Session(SessionRecord { has_password: true, ..take(input)? })),
             _ => None,
         }
     }

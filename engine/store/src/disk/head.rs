@@ -10,7 +10,8 @@ use super::salt::Salt;
 use crate::error::{Result, StoreError};
 
 pub const NAME: &str = "head";
-const FORMAT_VERSION: u32 = 1;
+/// Each version so far only adds to the one before, so writing the head upgrades a store.
+const FORMAT_VERSION: u32 = 2;
 /// Every version begins with this and its number, as four little-endian bytes.
 const MAGIC: &[u8] = b"RingMQ store";
 const PADDED_BYTES: usize = 60;
@@ -44,7 +45,7 @@ impl Head {
         let version = bytes.strip_prefix(MAGIC).and_then(<[u8]>::first_chunk);
         let version = version.ok_or_else(|| file.damaged("is not the head of a store"))?;
         let found = u32::from_le_bytes(*version);
-        if found != FORMAT_VERSION {
+        if !(1..=FORMAT_VERSION).contains(&found) {
             let directory = root.path().into();
             return Err(StoreError::UnknownFormat { directory, found, known: FORMAT_VERSION });
         }

@@ -63,6 +63,8 @@ impl Journal {
         // The process that wrote what was replayed may have died before it synced.
         journal.directory.sync()?;
         journal.sync_segment()?;
+        // An earlier release must refuse the store before it holds a record that is new to it.
+        journal.head_file.sync()?;
         Ok(journal)
     }
 

@@ -14,6 +14,7 @@ pub fn session(disconnected_at: Option<u64>, unsent_from: u64) -> SessionRecord 
     SessionRecord {
         client_id: "meter-7".into(),
         user: None,
+        has_password: false,
         expiry_seconds: u32::MAX,
         created_at: Timestamp(1),
         disconnected_at: disconnected_at.map(Timestamp),

@@ -1,4 +1,4 @@
-//! The keys and values of tables in format version 1.
+//! The keys and values of tables.
 
 use ringmq_model::storage::Terms;
 use ringmq_model::{MessageId, QueueId, Timestamp};

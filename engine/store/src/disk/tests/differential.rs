@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use ringmq_codec::{PacketId, QoS};
-use ringmq_model::storage::{Change, Entry, Fetch, Owner, Recovered, SubscriptionRecord, Terms};
+use ringmq_model::storage::{
+    Change, Entry, Fetch, Owner, Recovered, SessionRecord, SubscriptionRecord, Terms,
+};
 use ringmq_model::{MessageId, QueueId};
 use tempfile::{TempDir, tempdir};
 
@@ -38,6 +40,7 @@ impl Shards {
         match self.random.u8(..8) {
             0 => Owner::Nobody,
             1 => Owner::Group("g".into()),
+            2 => Owner::Session(SessionRecord { has_password: true, ..session(None, 0) }),
             _ => Owner::Session(session(self.random.bool().then_some(9), self.random.u64(..9))),
         }
     }

@@ -1,5 +1,6 @@
-//! `tests/format-1` is a store that the first release wrote. Every release must open it, so those
-//! files are never written again. They hold every kind of record, in the index and in the journal.
+//! `tests/format-N` is a store that a release of format version N wrote. Every release must open
+//! them, so those files are never written again. They hold every kind of record, in the index and
+//! in the journal.
 
 use std::path::Path;
 
@@ -31,10 +32,11 @@ fn full_retained(payload: &str) -> Retained {
     Retained { message: full_message(payload), author, published_at: Timestamp(1_800_000_000_003) }
 }
 
-fn full_session(client_id: &str) -> Owner {
+fn full_session(client_id: &str, has_password: bool) -> Owner {
     Owner::Session(SessionRecord {
         client_id: client_id.into(),
         user: Some("grace".into()),
+        has_password,
         expiry_seconds: 86_400,
         created_at: Timestamp(1_800_000_000_001),
         disconnected_at: Some(Timestamp(1_800_000_000_002)),
@@ -83,7 +85,7 @@ fn released(entry: Entry) -> Entry {
     Entry { is_released: true, ..entry }
 }
 
-fn expected() -> Recovered {
+fn expected(version: u8) -> Recovered {
     let queue = |id, owner, positions| RecoveredQueue {
         id: QueueId(id),
         owner,
@@ -94,7 +96,7 @@ fn expected() -> Recovered {
     let subscriber = |id, client_id, positions| RecoveredQueue {
         subscriptions: subscriptions(),
         incoming: vec![PacketId::new(65_535).unwrap()],
-        ..queue(id, full_session(client_id), positions)
+        ..queue(id, full_session(client_id, version >= 2), positions)
     };
     let unrouted =
         |id, served| Unrouted { id: MessageId(id), message: full_retained("q2"), served };
@@ -132,13 +134,15 @@ fn expected_entries(queue: u64) -> Vec<Entry> {
     }
 }
 
-#[test]
-fn a_store_of_format_version_1_opens_with_all_its_content_and_keeps_it() {
-    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-1");
-    let directory = Image::of(&fixture).restore();
+fn fixture(version: u8) -> Image {
+    Image::of(&Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/format-{version}")))
+}
+
+fn assert_opens_whole_and_keeps_it(image: &Image, version: u8) {
+    let directory = image.restore();
     for _ in 0..2 {
         let (mut disk, recovered) = Disk::open(directory.path()).unwrap();
-        assert_eq!(recovered, expected());
+        assert_eq!(recovered, expected(version));
         for queue in 0..20 {
             assert_eq!(disk.entries(queue), expected_entries(queue), "queue {queue}");
         }
@@ -146,4 +150,22 @@ fn a_store_of_format_version_1_opens_with_all_its_content_and_keeps_it() {
         disk.reclaim();
         disk.root.unlock().unwrap();
     }
+}
+
+#[test]
+fn a_store_of_each_format_version_opens_with_all_its_content_and_keeps_it() {
+    for version in 1..=2 {
+        assert_eq!(fixture(version).0[Path::new("head")][12], version);
+        assert_opens_whole_and_keeps_it(&fixture(version), version);
+    }
+}
+
+#[test]
+fn an_upgrade_changes_only_the_head_so_a_crash_leaves_one_version_or_the_other() {
+    let directory = fixture(1).restore();
+    drop(Disk::open(directory.path()).unwrap());
+    let upgraded = Image::of(directory.path());
+    assert_eq!(upgraded.0[Path::new("head")][12], 2);
+    assert_opens_whole_and_keeps_it(&upgraded, 1);
+    assert_eq!(upgraded.without("head"), fixture(1).without("head"));
 }
