@@ -6,19 +6,22 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
 use ringmq_model::storage::{Commit, Recovered, StoreEvent};
-use ringmq_model::{ShardId, Timestamp};
+use ringmq_model::{QueueId, ShardId, Timestamp};
 
 use crate::backend::Backend;
 use crate::disk::Disk;
 use crate::error::{Result, run_or_exit};
 use crate::quota::Quota;
 use crate::sweep::Sweeper;
-use crate::worker::{Input, Notify, Worker};
+use crate::worker::{Input, Worker};
 use crate::{MemoryStore, Mode, StoreSettings, StoreStats};
 
 /// A store that is open, and holds its directory, but takes no commits yet.
 pub struct Store {
-    start: Box<dyn FnOnce(usize, Sweeper, Notify) -> StoreHandle + Send>,
+    backend: Box<dyn Backend>,
+    quota: Quota,
+    settings: StoreSettings,
+    stats: StoreStats,
 }
 
 impl Store {
@@ -44,13 +47,13 @@ impl Store {
         let is_full = quota.is_full;
         let stats =
             StoreStats { size: usage.size, quota: quota.size_max, is_full, ..Default::default() };
-        let settings = settings.clone();
-        let start = Box::new(move |shard_count, sweeper, notify| {
-            let worker =
-                Worker::new(backend, quota, &settings, stats.clone(), shard_count, sweeper, notify);
-            StoreHandle::spawn(worker, stats)
-        });
-        Ok((Self { start }, Recovered { is_full, ..recovered }))
+        let store = Self { backend: Box::new(backend), quota, settings: settings.clone(), stats };
+        Ok((store, Recovered { is_full, ..recovered }))
+    }
+
+    /// The position of each entry of a queue, in order, and when its message expires.
+    pub fn lifetimes(&mut self, queue: QueueId) -> Result<Vec<(u64, Option<Timestamp>)>> {
+        self.backend.lifetimes(queue, 0, usize::MAX)
     }
 
     /// Starts the store's thread, which calls `notify` and judges expiry by `now`. If that thread
@@ -61,7 +64,11 @@ impl Store {
         now: impl Fn() -> Timestamp + Send + 'static,
         notify: impl Fn(ShardId, StoreEvent) + Send + Sync + 'static,
     ) -> StoreHandle {
-        (self.start)(shard_count, Sweeper::new(now), Box::new(notify))
+        let Self { backend, quota, settings, stats } = self;
+        let (sweeper, notify) = (Sweeper::new(now), Box::new(notify));
+        let worker =
+            Worker::new(backend, quota, &settings, stats.clone(), shard_count, sweeper, notify);
+        StoreHandle::spawn(worker, stats)
     }
 }
 
@@ -76,7 +83,7 @@ struct Running {
 }
 
 impl StoreHandle {
-    fn spawn(worker: Worker<impl Backend>, stats: StoreStats) -> Self {
+    fn spawn(worker: Worker, stats: StoreStats) -> Self {
         let (inputs, receiver) = mpsc::channel();
         let stats = Arc::new(Mutex::new(stats));
         let published = stats.clone();

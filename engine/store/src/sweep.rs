@@ -30,7 +30,7 @@ impl Sweeper {
         Self { now, waiting: Vec::new(), spent: Duration::ZERO, rested_at: Instant::now() }
     }
 
-    pub fn deadline(&self, backend: &mut impl Backend) -> Option<Instant> {
+    pub fn deadline(&self, backend: &mut dyn Backend) -> Option<Instant> {
         if !self.waiting.is_empty() {
             return Some(self.rested_at);
         }
@@ -39,7 +39,7 @@ impl Sweeper {
     }
 
     /// Applies a `Dequeue` for each expired entry of the next slice, and returns their number.
-    pub fn step(&mut self, backend: &mut impl Backend) -> Result<u64> {
+    pub fn step(&mut self, backend: &mut dyn Backend) -> Result<u64> {
         if self.deadline(backend).is_none_or(|deadline| deadline > Instant::now()) {
             return Ok(0);
         }
@@ -56,7 +56,7 @@ impl Sweeper {
         Ok(expired)
     }
 
-    fn begin_pass(&mut self, backend: &mut impl Backend, now: Timestamp) {
+    fn begin_pass(&mut self, backend: &mut dyn Backend, now: Timestamp) {
         for (&id, queue) in &mut backend.ledger().queues {
             if queue.sweep_due().is_some_and(|due| due <= now) {
                 queue.sweep_at = None;
@@ -65,7 +65,7 @@ impl Sweeper {
         }
     }
 
-    fn sweep_slice(&mut self, backend: &mut impl Backend, now: Timestamp) -> Result<u64> {
+    fn sweep_slice(&mut self, backend: &mut dyn Backend, now: Timestamp) -> Result<u64> {
         let Some((id, resume_at)) = self.waiting.pop() else { return Ok(0) };
         // The client may have come back since the last slice.
         let Some(from) = backend.ledger().queues.get(&id).and_then(Queue::sweepable_from) else {

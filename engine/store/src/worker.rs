@@ -32,8 +32,8 @@ pub(crate) enum Input {
 
 pub(crate) type Notify = Box<dyn Fn(ShardId, StoreEvent) + Send>;
 
-pub(crate) struct Worker<B> {
-    backend: B,
+pub(crate) struct Worker {
+    backend: Box<dyn Backend>,
     quota: Quota,
     mode: Mode,
     sync_delay: Duration,
@@ -54,9 +54,9 @@ struct Group {
     is_last: bool,
 }
 
-impl<B: Backend> Worker<B> {
+impl Worker {
     pub fn new(
-        backend: B,
+        backend: Box<dyn Backend>,
         quota: Quota,
         settings: &StoreSettings,
         stats: StoreStats,
@@ -87,7 +87,7 @@ impl<B: Backend> Worker<B> {
                 None => inputs.recv().ok(),
             };
             let group = self.apply_group(first.into_iter().chain(inputs.try_iter()));
-            self.stats.expired_entries += self.sweeper.step(&mut self.backend)?;
+            self.stats.expired_entries += self.sweeper.step(&mut *self.backend)?;
             self.write(&group)?;
             // Before `Synced`, which lets the shards send more.
             self.check_quota()?;
@@ -172,7 +172,7 @@ impl<B: Backend> Worker<B> {
     fn own_deadline(&mut self) -> Option<Instant> {
         let fetch = (!self.fetches.is_empty()).then(Instant::now);
         let recheck = self.quota.is_full.then(|| Instant::now() + FULL_RECHECK);
-        let sweep = self.sweeper.deadline(&mut self.backend);
+        let sweep = self.sweeper.deadline(&mut *self.backend);
         [fetch, recheck, sweep, self.sync_at].into_iter().flatten().min()
     }
 }

@@ -3,12 +3,12 @@
 use std::time::SystemTime;
 
 use ringmq_model::storage::{Change, Owner};
-use ringmq_model::{ByteSize, QueueId};
+use ringmq_model::{ByteSize, QueueId, Timestamp};
 use tempfile::tempdir;
 
 use super::samples::*;
 use super::{MODES, Running, settings, size_on_disk, wait_until};
-use crate::{Mode, StoreSettings};
+use crate::{Mode, Store, StoreSettings};
 
 const QUOTA: u64 = 2 << 20;
 
@@ -135,4 +135,20 @@ fn entries_in_the_index_expire_after_a_restart_and_give_their_space_back() {
     wait_until("the space is back", || size_on_disk(directory.path()) < 1000);
     drop(store);
     assert_eq!(Running::start(directory.path(), &settings(Mode::Sync)).positions(1), []);
+}
+
+#[test]
+fn an_open_store_gives_the_lifetimes_of_a_queue_before_it_starts() {
+    let directory = tempdir().unwrap();
+    let mut store = Running::start(directory.path(), &settings(Mode::Sync));
+    store.commit([put_queue(1, Owner::Session(session(None, 0)))]);
+    store.commit([enqueue_own(1, 0, 10), enqueue_own(1, 1, 100_000)]);
+    let journal = directory.path().join("journal");
+    wait_until("the backlog is in the index", || size_on_disk(&journal) < 1000);
+    store.commit([dequeue(1, 0), enqueue(1, entry(5, 9, message("t", b"x", Some(7))))]);
+    drop(store);
+
+    let (mut store, _) = Store::open(directory.path(), &settings(Mode::Sync)).unwrap();
+    assert_eq!(store.lifetimes(QueueId(1)).unwrap(), [(1, None), (5, Some(Timestamp(7)))]);
+    assert_eq!(store.lifetimes(QueueId(2)).unwrap(), []);
 }
