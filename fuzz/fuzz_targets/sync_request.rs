@@ -18,7 +18,7 @@ fuzz_target!(|body: &[u8]| {
     assert!(message.payload.len() <= settings.max_payload_size.bytes());
     for name in [message.topic, message.properties.bytes(PropertyId::ResponseTopic).unwrap()] {
         assert!(!name.is_empty() && !topic::is_deeper_than(name, limits.max_topic_levels));
-        topic::check_name(name).unwrap();
+        topic::check_name(name, ringmq_codec::Strictness::Strict).unwrap();
     }
     let publish = Publish {
         qos: message.qos,

@@ -60,7 +60,7 @@ fuzz_target!(|input: (u8, &str)| {
                 filters.insert(line);
             }
         }
-        if !line.is_empty() && check_name(bytes).is_ok() && topics.insert(line) {
+        if !line.is_empty() && check_name(bytes, ringmq_codec::Strictness::Lenient).is_ok() && topics.insert(line) {
             topic_map.insert(bytes, line);
         }
     }

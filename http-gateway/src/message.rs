@@ -8,7 +8,9 @@ use std::fmt;
 use base64::Engine;
 use base64::alphabet::STANDARD;
 use base64::engine::general_purpose::{GeneralPurpose, GeneralPurposeConfig};
-use ringmq_codec::{PacketId, Properties, PropertyList, Publish, QoS, Version, topic};
+use ringmq_codec::{
+    PacketId, Properties, PropertyList, Publish, QoS, Strictness, Version, Violation, topic,
+};
 use ringmq_model::{MessageRef, MqttSettings};
 use schemars::JsonSchema;
 use serde::de::{MapAccess, Visitor};
@@ -57,8 +59,23 @@ pub fn mqtt_text<'a>(text: &'a str, name: &str) -> Result<&'a str, ApiError> {
     Ok(text)
 }
 
+/// Text that subscribers will get in a property.
+pub fn property_text<'a>(
+    text: &'a str,
+    name: &str,
+    limits: &MqttSettings,
+) -> Result<&'a str, ApiError> {
+    let text = mqtt_text(text, name)?;
+    limits.strictness().check_property(text).map_err(|fault| refusal(name, fault))?;
+    Ok(text)
+}
+
+fn refusal(name: &str, fault: Violation) -> ApiError {
+    ApiError::bad_request(format!("{name} is not valid: {}.", fault.reason))
+}
+
 pub fn check_topic(name: &str, limits: &MqttSettings) -> Result<(), ApiError> {
-    let fault = if topic::check_name(name.as_bytes()).is_err() {
+    let fault = if topic::check_name(name.as_bytes(), Strictness::Lenient).is_err() {
         "Topic must be a valid MQTT topic name without wildcards."
     } else if topic::is_deeper_than(name.as_bytes(), limits.max_topic_levels) {
         "Topic has more levels than mqtt.max_topic_levels."
@@ -66,7 +83,7 @@ pub fn check_topic(name: &str, limits: &MqttSettings) -> Result<(), ApiError> {
         // Else a key that may only publish could forge the broker's events, or read them as replies.
         "Topic must not be under $SYS/, which is the broker's own."
     } else {
-        return Ok(());
+        return limits.strictness().check_topic(name).map_err(|fault| refusal("Topic", fault));
     };
     Err(ApiError::bad_request(fault))
 }
@@ -153,17 +170,25 @@ impl UserProperties {
     }
 
     /// Stops past `size_max`, since a long name is written again for each of its values.
-    pub fn append_to(&self, list: &mut PropertyList, size_max: usize) -> Result<(), ApiError> {
+    pub fn append_to(
+        &self,
+        list: &mut PropertyList,
+        size_max: usize,
+        limits: &MqttSettings,
+    ) -> Result<(), ApiError> {
         let end_max = list.as_properties().as_bytes().len() + size_max;
         for (name, value) in &self.0 {
-            let name = mqtt_text(name, "The name of a user property")?;
+            let name = property_text(name, "The name of a user property", limits)?;
             let values = match value {
                 PropertyValue::One(value) => std::slice::from_ref(value),
                 PropertyValue::Many(values) => values,
                 PropertyValue::Number(number) => &[number.to_string()],
             };
             for value in values {
-                list.user_property(name, mqtt_text(value, "The value of a user property")?);
+                list.user_property(
+                    name,
+                    property_text(value, "The value of a user property", limits)?,
+                );
                 if list.as_properties().as_bytes().len() > end_max {
                     let message = format!("The user properties exceed {size_max} bytes.");
                     return Err(ApiError::bad_request(message));

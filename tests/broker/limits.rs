@@ -41,6 +41,13 @@ fn connack_announces_the_limits() {
 }
 
 #[test]
+fn connack_announces_no_larger_packet_than_a_remaining_length_can_describe() {
+    let broker = Broker::launcher().set("mqtt.max_packet_size=256MB").start();
+    let granted = broker.connect("client").granted;
+    assert_eq!(granted.as_properties().integer(PropertyId::MaximumPacketSize), Some(268_435_455));
+}
+
+#[test]
 fn a_client_can_read_why_its_oversize_packet_was_refused() {
     let broker = Broker::launcher().set("mqtt.max_packet_size=1KB").start();
     let mut client = broker.connect("client");

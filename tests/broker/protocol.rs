@@ -1,6 +1,8 @@
 //! Connecting, routing and the three protocol versions.
 
-use ringmq_codec::{Packet, PropertyId, QoS, ReasonCode, SubscriptionOptions, Value, Version};
+use ringmq_codec::{
+    Packet, PacketId, PropertyId, QoS, ReasonCode, SubscriptionOptions, Value, Version,
+};
 
 use crate::support::{Broker, Incoming, Message};
 
@@ -266,4 +268,30 @@ fn large_payloads_arrive_whole() {
             assert!(subscriber.receive().payload == payload, "{len} bytes");
         }
     }
+}
+
+#[test]
+fn an_mqtt_3_packet_with_a_padded_length_is_forwarded_in_its_shortest_form() {
+    let broker = Broker::launcher().shards(1).start();
+    let mut reader = broker.client("reader").version(Version::V311).connect();
+    reader.subscribe("t");
+    let mut device = broker.client("").version(Version::V311).open();
+    device.send_bytes(b"\x10\x8D\x80\x00\x00\x04MQTT\x04\x02\x00\x00\x00\x01d");
+    assert_eq!(device.next(), Incoming::ConnAck(ReasonCode::SUCCESS));
+    device.send_bytes(b"\x32\x87\x00\x00\x01t\x00\x09hi");
+    let message = reader.receive();
+    assert_eq!((&*message.topic, message.text(), message.id), ("t", "hi", Some(PacketId::FIRST)));
+}
+
+#[test]
+fn a_health_check_on_sys_gets_a_message_at_once() {
+    let broker = Broker::launcher().set("mqtt.sys_interval=0").start();
+    for (number, filter) in
+        ["$SYS/#", "$SYS/broker/uptime", "$SYS/brokers/+/version"].iter().enumerate()
+    {
+        let mut probe = broker.connect(&format!("probe{number}"));
+        probe.subscribe(filter);
+        assert!(probe.receive().retain, "{filter}");
+    }
+    assert_eq!(broker.metric("messages.retained"), 0);
 }

@@ -1,3 +1,4 @@
+use std::fmt::Display;
 use std::time::Duration;
 
 use ringmq_codec::{PropertyList, QoS};
@@ -8,7 +9,7 @@ use crate::journal::Journal;
 use crate::memory::Memory;
 use crate::parcel::{Layouts, Publisher};
 use crate::session::{ConnectionKey, SessionId};
-use crate::{Setup, Tuning};
+use crate::{RefusalLog, Refused, Setup, Tuning};
 
 /// The parts of a shard that every session draws on. They are apart from the sessions and the
 /// routes so that all three can be borrowed at once while a message fans out.
@@ -31,6 +32,7 @@ pub struct Commons {
     pub slowdowns_end: Timestamp,
     /// Readers to disconnect at the end of the turn, because their queue is full.
     pub overflowed: Vec<ConnectionKey>,
+    refusals: RefusalLog,
 }
 
 pub struct QueueLimits {
@@ -68,12 +70,20 @@ impl Commons {
             slowdowns: Vec::new(),
             slowdowns_end: now,
             overflowed: Vec::new(),
+            refusals: RefusalLog::default(),
         }
     }
 
     #[inline]
     pub fn count(&mut self, counter: Counter) {
         self.counters[counter] += 1;
+    }
+
+    /// Counts and logs a refusal, or a loss that a client did not ask for.
+    #[cold]
+    pub fn note_refusal(&mut self, counter: Counter, refused: Refused<'_>, cause: &dyn Display) {
+        self.count(counter);
+        self.refusals.write(self.now, counter, refused, cause);
     }
 
     #[inline]

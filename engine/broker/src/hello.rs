@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use ringmq_codec::{
-    ConnAck, Connect, Frame, Packet, PacketType, Properties, PropertyId, PropertyList, ReasonCode,
-    Version, Violation, Will, topic,
+    ConnAck, Connect, Frame, PACKET_SIZE_MAX, Packet, PacketType, Properties, PropertyId,
+    PropertyList, ReasonCode, Version, Violation, Will, topic,
 };
 use ringmq_model::storage::WillRecord;
 use ringmq_model::{MessageRef, MqttSettings};
@@ -16,6 +16,7 @@ pub struct Hello {
     pub password: Option<Box<[u8]>>,
     pub(crate) is_id_assigned: bool,
     pub(crate) version: Version,
+    pub(crate) is_bridge: bool,
     pub(crate) clean_start: bool,
     pub(crate) keep_alive_seconds: u16,
     pub(crate) expiry_seconds: u32,
@@ -27,10 +28,11 @@ pub struct Hello {
 }
 
 /// Why a connection is turned away, and what to send before closing it.
-#[derive(Debug)]
 pub struct Refusal {
     pub violation: Violation,
     pub reply: Vec<u8>,
+    /// The CONNECT, if it could be read.
+    pub hello: Option<Box<Hello>>,
 }
 
 impl Hello {
@@ -41,9 +43,9 @@ impl Hello {
         settings: &MqttSettings,
         fresh_id: impl FnOnce() -> String,
     ) -> Result<Option<(Self, usize)>, Refusal> {
-        let silently = |violation| Refusal { violation, reply: Vec::new() };
+        let silently = |violation| Refusal { violation, reply: Vec::new(), hello: None };
         let not_connect = || silently(Violation::protocol("the first packet is not CONNECT"));
-        if bytes.first().is_some_and(|&byte| byte != PacketType::Connect.first_byte()) {
+        if bytes.first().is_some_and(|&byte| byte >> 4 != PacketType::Connect as u8) {
             return Err(not_connect()); // [MQTT-3.1.0-1]
         }
         let Some(frame) =
@@ -53,12 +55,26 @@ impl Hello {
         };
         // A client of an unknown version is most likely to understand 3.1.1 [MQTT-3.1.2-2].
         let version = Connect::version_of(frame).unwrap_or(Version::V311);
-        let refuse = |violation| Refusal::new(violation, version, u32::MAX);
+        let refuse = |violation| Refusal {
+            violation,
+            reply: refusing_connack(violation, version, u32::MAX),
+            hello: None,
+        };
         let Packet::Connect(connect) = Packet::decode(frame, version).map_err(refuse)? else {
             return Err(not_connect());
         };
-        check(&connect, settings).map_err(refuse)?;
-        Ok(Some((Self::new(&connect, settings, fresh_id), frame.bytes.len())))
+        let hello = Self::new(&connect, settings, fresh_id);
+        // Judged apart from the first reading, so that the refusal can name the client.
+        let will_text =
+            connect.will.map(|_| Packet::decode_with(frame, version, settings.strictness()));
+        match will_text.transpose().and(check(&connect, settings)) {
+            Ok(()) => Ok(Some((hello, frame.bytes.len()))),
+            Err(violation) => Err(Refusal {
+                violation,
+                reply: hello.refuse(violation),
+                hello: Some(hello.into()),
+            }),
+        }
     }
 
     fn new(
@@ -80,19 +96,32 @@ impl Hello {
             password: connect.password.map(Box::from),
             is_id_assigned,
             version: connect.version,
+            is_bridge: connect.is_bridge,
             clean_start: connect.clean_start,
             keep_alive_seconds: connect.keep_alive_seconds,
             expiry_seconds,
             receive_maximum: integer(PropertyId::ReceiveMaximum).map_or(u16::MAX, |max| max as u16),
-            packet_size_max: integer(PropertyId::MaximumPacketSize).unwrap_or(u32::MAX),
+            packet_size_max: integer(PropertyId::MaximumPacketSize)
+                .unwrap_or(u32::MAX)
+                .min(PACKET_SIZE_MAX as u32),
             topic_alias_max: integer(PropertyId::TopicAliasMaximum).map_or(0, |max| max as u16),
             wants_reason_strings: integer(PropertyId::RequestProblemInformation) != Some(0),
             will: connect.will.as_ref().map(will_record),
         }
     }
 
-    pub fn refuse(&self, violation: Violation) -> Refusal {
-        Refusal::new(violation, self.version, self.packet_size_max)
+    /// What to send before closing the connection.
+    pub fn refuse(&self, violation: Violation) -> Vec<u8> {
+        refusing_connack(violation, self.version, self.packet_size_max)
+    }
+
+    /// `None` if the client left it to the broker.
+    pub fn chosen_client_id(&self) -> Option<&str> {
+        (!self.is_id_assigned).then_some(&self.client_id)
+    }
+
+    pub fn will_topic(&self) -> Option<&[u8]> {
+        self.will.as_ref().map(|will| will.message.view().topic)
     }
 
     /// Replaces the id that the client sent, as with its certificate's name.
@@ -154,26 +183,19 @@ fn will_record(will: &Will<'_>) -> Box<WillRecord> {
     })
 }
 
-impl Refusal {
-    fn new(violation: Violation, version: Version, packet_size_max: u32) -> Self {
-        let code = violation.code;
-        // MQTT 3 has no return code for a bad packet [MQTT-3.1.4-1 of 3.1.1].
-        let is_bad_packet = matches!(
-            code,
-            ReasonCode::MALFORMED_PACKET
-                | ReasonCode::PROTOCOL_ERROR
-                | ReasonCode::TOPIC_NAME_INVALID
-        );
-        let reply = if is_bad_packet && !version.is_v5() {
-            Vec::new()
-        } else {
-            encode_with_reason(violation.reason, packet_size_max, |properties| {
-                Packet::ConnAck(ConnAck { session_present: false, code, properties })
-                    .to_vec(version)
-            })
-        };
-        Self { violation, reply }
+fn refusing_connack(violation: Violation, version: Version, packet_size_max: u32) -> Vec<u8> {
+    let code = violation.code;
+    // MQTT 3 has no return code for a bad packet [MQTT-3.1.4-1 of 3.1.1].
+    let is_bad_packet = matches!(
+        code,
+        ReasonCode::MALFORMED_PACKET | ReasonCode::PROTOCOL_ERROR | ReasonCode::TOPIC_NAME_INVALID
+    );
+    if is_bad_packet && !version.is_v5() {
+        return Vec::new();
     }
+    encode_with_reason(violation.reason, packet_size_max, |properties| {
+        Packet::ConnAck(ConnAck { session_present: false, code, properties }).to_vec(version)
+    })
 }
 
 /// Encodes a packet with a Reason String, or without if that is too large for the client

@@ -13,6 +13,7 @@ mod journal;
 mod link;
 mod memory;
 mod parcel;
+mod refusal_log;
 mod request;
 mod routes;
 mod selector;
@@ -23,5 +24,6 @@ mod timers;
 
 pub use hello::{Hello, Refusal};
 pub use link::Batch;
+pub use refusal_log::{RefusalLog, Refused};
 pub use setup::{Setup, Topology, Tuning};
 pub use shard::{Effect, Shard};

@@ -2,7 +2,9 @@ use std::fmt;
 
 use crate::primitives::{Reader, put_binary, put_packet, put_u16};
 use crate::properties::place;
-use crate::{Frame, PacketType, Properties, QoS, ReasonCode, Version, Violation, topic};
+use crate::{
+    Frame, PacketType, Properties, QoS, ReasonCode, Strictness, Version, Violation, topic,
+};
 
 const RESERVED: u8 = 1 << 0;
 const CLEAN_START: u8 = 1 << 1;
@@ -11,11 +13,15 @@ const WILL_QOS_SHIFT: u8 = 3;
 const WILL_RETAIN: u8 = 1 << 5;
 const PASSWORD: u8 = 1 << 6;
 const USERNAME: u8 = 1 << 7;
+/// Mosquitto's bridges, and others after them, set this bit of the Protocol Level.
+const BRIDGE: u8 = 1 << 7;
 
 /// CONNECT (3.1)
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Connect<'a> {
     pub version: Version,
+    /// The client says that it is another broker.
+    pub is_bridge: bool,
     pub clean_start: bool,
     pub keep_alive_seconds: u16,
     pub properties: Properties<'a>,
@@ -39,6 +45,7 @@ impl<'a> Connect<'a> {
     pub fn new(version: Version, client_id: &'a str) -> Self {
         Self {
             version,
+            is_bridge: false,
             clean_start: true,
             keep_alive_seconds: 0,
             properties: Properties::default(),
@@ -52,12 +59,20 @@ impl<'a> Connect<'a> {
     /// The version that a CONNECT asks for. It is known even if the rest is malformed, so that a
     /// refusal can be worded in it.
     pub fn version_of(frame: Frame<'_>) -> Result<Version, Violation> {
-        read_version(&mut Reader(frame.body()))
+        read_version(&mut Reader(frame.body())).map(|(version, _)| version)
     }
 
-    pub(crate) fn decode(mut reader: Reader<'a>) -> Result<Self, Violation> {
-        let version = read_version(&mut reader)?;
-        let flags = reader.u8()?;
+    pub(crate) fn decode(
+        mut reader: Reader<'a>,
+        strictness: Strictness,
+    ) -> Result<Self, Violation> {
+        let (version, is_bridge) = read_version(&mut reader)?;
+        let mut flags = reader.u8()?;
+        // MQTT 3.1 disregards the flags that are not in use.
+        if version == Version::V31 {
+            let will_options = 3 << WILL_QOS_SHIFT | WILL_RETAIN;
+            flags &= !if flags & WILL == 0 { RESERVED | will_options } else { RESERVED };
+        }
         let has = |flag: u8| flags & flag != 0;
         let will_qos = QoS::from_level(flags >> WILL_QOS_SHIFT & 3)
             .ok_or_else(|| Violation::malformed("the will's QoS is 3"))?;
@@ -74,9 +89,10 @@ impl<'a> Connect<'a> {
         let properties = Properties::decode(&mut reader, version, place::CONNECT)?;
         let client_id = reader.text()?;
         let will = if has(WILL) {
-            let properties = Properties::decode(&mut reader, version, place::WILL)?;
+            let properties =
+                Properties::decode_with(&mut reader, version, place::WILL, strictness)?;
             let topic = reader.binary()?;
-            topic::check_name(topic)?;
+            topic::check_name(topic, strictness)?;
             let payload = reader.binary()?;
             Some(Will { qos: will_qos, retain: has(WILL_RETAIN), properties, topic, payload })
         } else {
@@ -91,6 +107,7 @@ impl<'a> Connect<'a> {
         let clean_start = has(CLEAN_START);
         Ok(Self {
             version,
+            is_bridge,
             clean_start,
             keep_alive_seconds,
             properties,
@@ -108,7 +125,7 @@ impl<'a> Connect<'a> {
         });
         put_packet(out, PacketType::Connect.first_byte(), |out| {
             put_binary(out, self.version.protocol_name().as_bytes());
-            out.push(self.version as u8);
+            out.push(self.version as u8 | flag(BRIDGE, self.is_bridge));
             out.push(
                 will_flags
                     | flag(CLEAN_START, self.clean_start)
@@ -143,11 +160,14 @@ impl fmt::Debug for Connect<'_> {
     }
 }
 
-fn read_version(reader: &mut Reader<'_>) -> Result<Version, Violation> {
-    match (reader.binary()?, reader.u8()?) {
-        (b"MQIsdp", 3) => Ok(Version::V31),
-        (b"MQTT", 4) => Ok(Version::V311),
-        (b"MQTT", 5) => Ok(Version::V5),
+/// The version, and whether the client is a bridge.
+fn read_version(reader: &mut Reader<'_>) -> Result<(Version, bool), Violation> {
+    let (name, level) = (reader.binary()?, reader.u8()?);
+    let is_bridge = level & BRIDGE != 0;
+    match (name, level & !BRIDGE) {
+        (b"MQIsdp", 3) => Ok((Version::V31, is_bridge)),
+        (b"MQTT", 4) => Ok((Version::V311, is_bridge)),
+        (b"MQTT", 5) => Ok((Version::V5, is_bridge)),
         (b"MQTT" | b"MQIsdp", _) => Err(Violation::new(
             ReasonCode::UNSUPPORTED_PROTOCOL_VERSION,
             "the protocol level is not that of MQTT 3.1, 3.1.1 or 5",

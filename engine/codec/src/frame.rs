@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use crate::primitives::read_varint;
+use crate::primitives::{is_padded, read_varint};
 use crate::{ReasonCode, Violation};
 
 /// The largest packet that the fixed header can describe.
@@ -56,6 +56,12 @@ impl<'a> Frame<'a> {
         self.bytes[0]
     }
 
+    /// Whether its Remaining Length is longer than it needs to be.
+    #[inline]
+    pub fn is_padded(&self) -> bool {
+        is_padded(&self.bytes[1..self.body_start])
+    }
+
     #[inline]
     pub fn body(&self) -> &'a [u8] {
         &self.bytes[self.body_start..]
@@ -85,40 +91,49 @@ impl FrameReader {
         self.kept.extend_from_slice(bytes);
     }
 
-    /// Calls `handle` for each whole packet among the unread bytes and `bytes`. When it breaks,
-    /// that packet and all after it stay unread.
+    /// Calls `handle` for each whole packet among the unread bytes and `bytes`. When it breaks or
+    /// fails, that packet and all after it stay unread.
     #[inline]
     pub fn read(
         &mut self,
         mut bytes: &[u8],
         size_max: usize,
+        handle: impl FnMut(Frame<'_>) -> Result<ControlFlow<()>, Violation>,
+    ) -> Result<ControlFlow<()>, Violation> {
+        let flow = self.read_whole(&mut bytes, size_max, handle);
+        if !bytes.is_empty() {
+            self.keep(bytes);
+        }
+        flow
+    }
+
+    /// Leaves in `bytes` what it has neither handled nor kept.
+    #[inline]
+    fn read_whole(
+        &mut self,
+        bytes: &mut &[u8],
+        size_max: usize,
         mut handle: impl FnMut(Frame<'_>) -> Result<ControlFlow<()>, Violation>,
     ) -> Result<ControlFlow<()>, Violation> {
-        let mut flow = ControlFlow::Continue(());
-        while flow.is_continue() {
+        loop {
             let from_kept = !self.kept.is_empty();
             match Frame::cut(if from_kept { self.unread() } else { bytes }, size_max)? {
                 Cut::Whole(frame) => {
                     let size = frame.bytes.len();
-                    flow = handle(frame)?;
-                    match flow {
-                        ControlFlow::Break(()) => {}
+                    match handle(frame)? {
+                        ControlFlow::Break(()) => return Ok(ControlFlow::Break(())),
                         ControlFlow::Continue(()) if from_kept => self.advance(size),
-                        ControlFlow::Continue(()) => bytes = &bytes[size..],
+                        ControlFlow::Continue(()) => *bytes = &bytes[size..],
                     }
                 }
                 Cut::Short(missing) if from_kept && !bytes.is_empty() => {
                     let (top_up, rest) = bytes.split_at(missing.min(bytes.len()));
                     self.keep(top_up);
-                    bytes = rest;
+                    *bytes = rest;
                 }
-                Cut::Short(_) => break,
+                Cut::Short(_) => return Ok(ControlFlow::Continue(())),
             }
         }
-        if !bytes.is_empty() {
-            self.keep(bytes);
-        }
-        Ok(flow)
     }
 
     fn advance(&mut self, len: usize) {

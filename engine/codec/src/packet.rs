@@ -1,8 +1,8 @@
-use crate::primitives::{Reader, put_packet};
+use crate::primitives::{Reader, padded, put_packet};
 use crate::properties::place;
 use crate::{
-    Ack, AckKind, ConnAck, Connect, Frame, Notice, Publish, SubAck, Subscribe, Unsubscribe,
-    Version, Violation,
+    Ack, AckKind, ConnAck, Connect, Frame, Notice, Publish, Strictness, SubAck, Subscribe,
+    Unsubscribe, Version, Violation,
 };
 
 /// 2.1.2
@@ -77,15 +77,28 @@ impl<'a> Packet<'a> {
     /// Reads a packet of a connection that speaks `version`. CONNECT names its own version.
     #[inline(always)]
     pub fn decode(frame: Frame<'a>, version: Version) -> Result<Self, Violation> {
+        Self::decode_with(frame, version, Strictness::Lenient)
+    }
+
+    /// `strictness` applies to the text of a PUBLISH and of a will, which other clients will get.
+    #[inline(always)]
+    pub fn decode_with(
+        frame: Frame<'a>,
+        version: Version,
+        strictness: Strictness,
+    ) -> Result<Self, Violation> {
         let first_byte = frame.first_byte();
         let packet_type = PacketType::of(first_byte)?;
         let reader = Reader(frame.body());
-        if packet_type == PacketType::Publish {
-            return Publish::decode(first_byte & 0x0F, reader, version).map(Self::Publish);
+        if version.is_v5() && frame.is_padded() {
+            return Err(padded());
         }
-        // MQTT 3.1 sets DUP on a resent PUBREL, SUBSCRIBE or UNSUBSCRIBE.
-        let dup = if version == Version::V31 { 8 } else { 0 };
-        if first_byte & !dup != packet_type.first_byte() {
+        if packet_type == PacketType::Publish {
+            let flags = first_byte & 0x0F;
+            return Publish::decode(flags, reader, version, strictness).map(Self::Publish);
+        }
+        // In MQTT 3.1 these flags are unused, or mark a packet as resent.
+        if first_byte != packet_type.first_byte() && version != Version::V31 {
             return Err(Violation::malformed("the fixed header's flags are wrong for its type"));
         }
         let kind = match packet_type {
@@ -93,7 +106,7 @@ impl<'a> Packet<'a> {
             PacketType::PubRec => AckKind::PubRec,
             PacketType::PubRel => AckKind::PubRel,
             PacketType::PubComp => AckKind::PubComp,
-            _ => return Self::decode_control(packet_type, reader, version),
+            _ => return Self::decode_control(packet_type, reader, version, strictness),
         };
         Ack::decode(kind, reader, version).map(Self::Ack)
     }
@@ -103,9 +116,10 @@ impl<'a> Packet<'a> {
         packet_type: PacketType,
         reader: Reader<'a>,
         version: Version,
+        strictness: Strictness,
     ) -> Result<Self, Violation> {
         match packet_type {
-            PacketType::Connect => Connect::decode(reader).map(Self::Connect),
+            PacketType::Connect => Connect::decode(reader, strictness).map(Self::Connect),
             PacketType::ConnAck => ConnAck::decode(reader, version).map(Self::ConnAck),
             PacketType::Subscribe => Subscribe::decode(reader, version).map(Self::Subscribe),
             PacketType::SubAck => SubAck::decode(packet_type, reader, version).map(Self::SubAck),

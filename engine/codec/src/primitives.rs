@@ -1,6 +1,7 @@
 //! The data representations of 1.5.
 
-use crate::{PacketId, Violation};
+use crate::text::{as_text, is_unprintable};
+use crate::{PacketId, Strictness, Violation};
 
 /// The unread rest of a complete packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,8 +46,7 @@ impl<'a> Reader<'a> {
     #[inline]
     pub fn varint(&mut self) -> Result<u32, Violation> {
         let (value, len) = read_varint(self.0)?.ok_or_else(truncated)?;
-        self.0 = &self.0[len..];
-        Ok(value)
+        if is_padded(self.take(len)?) { Err(padded()) } else { Ok(value) }
     }
 
     #[inline]
@@ -59,12 +59,12 @@ impl<'a> Reader<'a> {
         as_text(self.binary()?)
     }
 
-    /// A string that is checked but left as bytes, which is quicker when it is ASCII.
+    /// A property's string, checked but left as bytes, which is quicker when it is ASCII.
     #[inline]
-    pub fn text_bytes(&mut self) -> Result<&'a [u8], Violation> {
+    pub fn property_text(&mut self, strictness: Strictness) -> Result<&'a [u8], Violation> {
         let bytes = self.binary()?;
-        if bytes.iter().fold(false, |unusual, &byte| unusual | (byte.cast_signed() <= 0)) {
-            as_text(bytes)?;
+        if bytes.iter().fold(false, |any, &byte| any | is_unprintable(byte)) {
+            strictness.check_property(as_text(bytes)?)?;
         }
         Ok(bytes)
     }
@@ -84,14 +84,15 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// [MQTT-1.5.4-1], [MQTT-1.5.4-2]
-pub(crate) fn as_text(bytes: &[u8]) -> Result<&str, Violation> {
-    let text = str::from_utf8(bytes).map_err(|_| Violation::malformed("a string is not UTF-8"))?;
-    if bytes.contains(&0) {
-        Err(Violation::malformed("a string contains U+0000"))
-    } else {
-        Ok(text)
-    }
+/// Only MQTT 5 demands the shortest form of a Variable Byte Integer [MQTT-1.5.5-1].
+pub(crate) fn padded() -> Violation {
+    Violation::malformed("a variable byte integer is padded")
+}
+
+/// Whether a Variable Byte Integer is longer than its value needs.
+#[inline]
+pub(crate) fn is_padded(varint: &[u8]) -> bool {
+    matches!(varint, [_, .., 0])
 }
 
 /// A Variable Byte Integer and its length, or `None` if it is incomplete.
@@ -102,10 +103,6 @@ pub(crate) fn read_varint(bytes: &[u8]) -> Result<Option<(u32, usize)>, Violatio
         let Some(&byte) = bytes.get(index) else { return Ok(None) };
         value |= u32::from(byte & 0x7F) << (7 * index);
         if byte < 0x80 {
-            if byte == 0 && index > 0 {
-                // [MQTT-1.5.5-1]
-                return Err(Violation::malformed("a variable byte integer is padded"));
-            }
             return Ok(Some((value, index + 1)));
         }
     }

@@ -1,7 +1,7 @@
 //! MQTT 5 properties (2.2.2). They stay in their wire form, which is also how they are forwarded.
 
 use crate::primitives::{Reader, put_binary, put_u16, put_varint, varint_len};
-use crate::{Version, Violation, topic};
+use crate::{Strictness, Version, Violation, topic};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {
@@ -158,11 +158,22 @@ impl<'a> Properties<'a> {
         })
     }
 
+    /// For properties that no other client will see.
     #[inline]
     pub(crate) fn decode(
         reader: &mut Reader<'a>,
         version: Version,
         place: u16,
+    ) -> Result<Self, Violation> {
+        Self::decode_with(reader, version, place, Strictness::Lenient)
+    }
+
+    #[inline]
+    pub(crate) fn decode_with(
+        reader: &mut Reader<'a>,
+        version: Version,
+        place: u16,
+        strictness: Strictness,
     ) -> Result<Self, Violation> {
         if !version.is_v5() {
             return Ok(Self::default());
@@ -170,9 +181,13 @@ impl<'a> Properties<'a> {
         let len = reader.varint()?;
         let bytes = reader.take(len as usize)?;
         if !bytes.is_empty() {
-            check(Reader(bytes), place)?;
+            check(Reader(bytes), place, strictness)?;
         }
         Ok(Self(bytes))
+    }
+
+    pub(crate) fn check_as_published(self, strictness: Strictness) -> Result<(), Violation> {
+        check(Reader(self.0), place::PUBLISH, strictness)
     }
 
     #[inline]
@@ -208,13 +223,13 @@ fn read_property<'a>(
     Ok((id, value))
 }
 
-fn check(mut reader: Reader<'_>, place: u16) -> Result<(), Violation> {
+fn check(mut reader: Reader<'_>, place: u16, strictness: Strictness) -> Result<(), Violation> {
     use PropertyId::*;
     let repeatable =
         UserProperty.bit() | if place == place::PUBLISH { SubscriptionIdentifier.bit() } else { 0 };
     let mut seen = 0;
     while !reader.is_empty() {
-        let (id, value) = read_property(&mut reader, Reader::text_bytes)?;
+        let (id, value) = read_property(&mut reader, |reader| reader.property_text(strictness))?;
         let (kind, places) = id.definition();
         if places & place == 0 {
             return Err(Violation::malformed("a property does not belong in this packet"));
@@ -231,7 +246,7 @@ fn check(mut reader: Reader<'_>, place: u16) -> Result<(), Violation> {
                 return Err(Violation::protocol("a property that must be positive is 0"));
             }
             // [MQTT-3.3.2-14]
-            (ResponseTopic, Value::Bytes(name)) if topic::check_name(name).is_err() => {
+            (ResponseTopic, Value::Bytes(name)) if topic::check_name(name, strictness).is_err() => {
                 return Err(Violation::protocol("the response topic is not a topic name"));
             }
             _ => {}

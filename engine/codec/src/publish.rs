@@ -1,6 +1,6 @@
-use crate::primitives::{Reader, put_binary, put_u16, put_varint, varint_len};
+use crate::primitives::{Reader, put_binary, put_u16, put_varint, read_varint, varint_len};
 use crate::properties::place;
-use crate::{PacketId, PacketType, Properties, QoS, Version, Violation, topic};
+use crate::{PacketId, PacketType, Properties, QoS, Strictness, Version, Violation, topic};
 
 /// PUBLISH (3.3)
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,20 +22,31 @@ impl<'a> Publish<'a> {
         flags: u8,
         mut reader: Reader<'a>,
         version: Version,
+        strictness: Strictness,
     ) -> Result<Self, Violation> {
         let qos =
             QoS::from_level(flags >> 1 & 3).ok_or_else(|| Violation::malformed("QoS is 3"))?;
-        let dup = flags & 8 != 0;
-        if dup && !qos.is_acknowledged() {
+        let dup = flags & 8 != 0 && qos.is_acknowledged();
+        // MQTT 3.1 only says that the flag does not apply there.
+        if flags & 8 != 0 && !dup && version != Version::V31 {
             return Err(Violation::malformed("DUP is set at QoS 0")); // [MQTT-3.3.1-2]
         }
         let topic = reader.binary()?;
         if !(topic.is_empty() && version.is_v5()) {
-            topic::check_name(topic)?;
+            topic::check_name(topic, strictness)?;
         }
         let id = if qos.is_acknowledged() { Some(reader.packet_id()?) } else { None };
-        let properties = Properties::decode(&mut reader, version, place::PUBLISH)?;
+        let properties = Properties::decode_with(&mut reader, version, place::PUBLISH, strictness)?;
         Ok(Self { dup, qos, retain: flags & 1 != 0, topic, id, properties, payload: reader.0 })
+    }
+
+    /// As much of the topic as there is, if `bytes` start a PUBLISH. That need not be whole or valid.
+    pub fn peek_topic(bytes: &[u8]) -> Option<&[u8]> {
+        let (&first_byte, rest) = bytes.split_first()?;
+        PacketType::of(first_byte).ok().filter(|&kind| kind == PacketType::Publish)?;
+        let mut body = Reader(&rest[read_varint(rest).ok()??.1..]);
+        let len = usize::from(body.u16().ok()?);
+        body.take(len.min(body.0.len())).ok()
     }
 
     #[inline]

@@ -30,6 +30,8 @@ impl From<QoS> for SubscriptionOptions {
 
 impl SubscriptionOptions {
     pub fn from_byte(byte: u8, version: Version) -> Result<Self, Violation> {
+        // MQTT 3.1 leaves the upper bits unused, where later versions forbid them.
+        let byte = if version == Version::V31 { byte & 3 } else { byte };
         if byte & if version.is_v5() { 0xC0 } else { 0xFC } != 0 {
             return Err(Violation::malformed("a reserved subscription option is set"));
         }
@@ -66,7 +68,7 @@ impl<'a> Subscribe<'a> {
     pub(crate) fn decode(mut reader: Reader<'a>, version: Version) -> Result<Self, Violation> {
         let id = reader.packet_id()?;
         let properties = Properties::decode(&mut reader, version, place::SUBSCRIBE)?;
-        let filters = read_entries(reader, |reader| {
+        let filters = read_entries(reader, version, |reader| {
             Ok((reader.text()?, SubscriptionOptions::from_byte(reader.u8()?, version)?))
         })?;
         Ok(Self { id, properties, filters })
@@ -96,7 +98,7 @@ impl<'a> Unsubscribe<'a> {
     pub(crate) fn decode(mut reader: Reader<'a>, version: Version) -> Result<Self, Violation> {
         let id = reader.packet_id()?;
         let properties = Properties::decode(&mut reader, version, place::UNSUBSCRIBE)?;
-        Ok(Self { id, properties, filters: read_entries(reader, Reader::text)? })
+        Ok(Self { id, properties, filters: read_entries(reader, version, Reader::text)? })
     }
 
     pub fn encode(&self, version: Version, out: &mut Vec<u8>) {
@@ -112,10 +114,11 @@ impl<'a> Unsubscribe<'a> {
 
 fn read_entries<'a, T>(
     mut reader: Reader<'a>,
+    version: Version,
     read_entry: impl Fn(&mut Reader<'a>) -> Result<T, Violation>,
 ) -> Result<Vec<T>, Violation> {
-    if reader.is_empty() {
-        // [MQTT-3.8.3-2], [MQTT-3.10.3-2]
+    if reader.is_empty() && version != Version::V31 {
+        // [MQTT-3.8.3-2], [MQTT-3.10.3-2]. MQTT 3.1 has no such rule.
         return Err(Violation::protocol("the packet names no topic filter"));
     }
     std::iter::from_fn(|| (!reader.is_empty()).then(|| read_entry(&mut reader))).collect()
@@ -139,7 +142,7 @@ impl<'a> SubAck<'a> {
         let id = reader.packet_id()?;
         let properties = Properties::decode(&mut reader, version, place::ACK)?;
         let codes = if version.is_v5() || packet_type == PacketType::SubAck {
-            read_entries(reader, |reader| match ReasonCode(reader.u8()?) {
+            read_entries(reader, version, |reader| match ReasonCode(reader.u8()?) {
                 code if version.is_v5() || matches!(code.0, 0..=2 | 0x80) => Ok(code),
                 _ => Err(Violation::malformed("the return code is unknown")),
             })?

@@ -1,27 +1,27 @@
 //! The syntax of topic names and topic filters (4.7).
 
-use crate::primitives::as_text;
-use crate::{ReasonCode, Violation};
+use crate::text::{as_text, is_unprintable};
+use crate::{ReasonCode, Strictness, Violation};
 
 /// Checks a topic name. Callers that allow an empty one, beside a Topic Alias, test for it first.
 #[inline]
-pub fn check_name(topic: &[u8]) -> Result<(), Violation> {
+pub fn check_name(topic: &[u8], strictness: Strictness) -> Result<(), Violation> {
     // One branch-free pass settles nearly every topic.
-    let unusual = |byte: u8| (byte.cast_signed() <= 0) | (byte == b'+') | (byte == b'#');
+    let unusual = |byte: u8| is_unprintable(byte) | (byte == b'+') | (byte == b'#');
     if (1..=65_535).contains(&topic.len()) && !topic.iter().fold(false, |any, &b| any | unusual(b))
     {
         return Ok(());
     }
-    check_unusual_name(topic)
+    check_unusual_name(topic, strictness)
 }
 
 #[cold]
-fn check_unusual_name(topic: &[u8]) -> Result<(), Violation> {
+fn check_unusual_name(topic: &[u8], strictness: Strictness) -> Result<(), Violation> {
     let reason = match as_text(topic)? {
         "" => "the topic name is empty",
         topic if topic.len() > 65_535 => "the topic name is longer than 65,535 bytes",
         topic if topic.contains(['+', '#']) => "the topic name contains a wildcard",
-        _ => return Ok(()),
+        topic => return strictness.check_topic(topic),
     };
     Err(Violation::new(ReasonCode::TOPIC_NAME_INVALID, reason))
 }

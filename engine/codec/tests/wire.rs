@@ -18,6 +18,8 @@ const VALID: &[(Version, &[u8])] = &[
         V5,
         b"\x10\x1F\0\x04MQTT\x05\x06\0\0\x05\x11\0\0\0\x09\0\x01c\x05\x18\0\0\0\x02\0\x01t\0\x01w",
     ),
+    (V31, b"\x10\x0F\0\x06MQIsdp\x83\x02\0\x3C\0\x01c"),
+    (V311, b"\x10\x0D\0\x04MQTT\x84\x02\0\x3C\0\x01c"),
     (V311, b"\x20\x02\x01\0"),
     (V5, b"\x20\x06\0\x87\x03\x21\0\x09"),
     (V311, b"\x3B\x07\0\x01t\0\x09hi"),
@@ -53,6 +55,7 @@ fn each_violation_has_its_reason_code() {
         ("1.5.4-2 NUL", V5, b"\x30\x04\0\x01\0\0", 0x81),
         ("1.5.5 five bytes", V5, b"\x30\xFF\xFF\xFF\xFF\x01", 0x81),
         ("1.5.5-1 padded", V5, b"\xC0\x80\0", 0x81),
+        ("1.5.5-1 padded properties", V5, b"\x30\x05\0\x01t\x80\0", 0x81),
         ("2.1.2 type 0", V5, b"\0\0", 0x81),
         ("2.1.2 AUTH in 3.1.1", V311, b"\xF0\0", 0x81),
         ("2.1.3-1 flags", V311, b"\x60\x02\0\x01", 0x81),
@@ -76,6 +79,66 @@ fn each_violation_has_its_reason_code() {
     for &(clause, version, bytes, code) in cases {
         assert_eq!(decode(bytes, version).map_err(|fault| fault.code.0), Err(code), "{clause}");
     }
+}
+
+#[test]
+fn a_version_accepts_what_its_own_text_does_not_forbid() {
+    let connect = |flags: u8| [b"\x10\x0F\0\x06MQIsdp\x03", &[flags][..], b"\0\0\0\x01c"].concat();
+    let cases: &[(&str, Version, &[u8], &[u8])] = &[
+        ("a padded length", V311, b"\x30\x84\x80\0\0\x01tx", b"\x30\x04\0\x01tx"),
+        ("a padded length of 0", V31, b"\xC0\x80\0", b"\xC0\0"),
+        ("DUP at QoS 0", V31, b"\x38\x04\0\x01tx", b"\x30\x04\0\x01tx"),
+        ("PUBREL without its QoS", V31, b"\x60\x02\0\x01", b"\x62\x02\0\x01"),
+        ("PUBACK with a QoS", V31, b"\x42\x02\0\x01", b"\x40\x02\0\x01"),
+        ("unused option bits", V31, b"\x8A\x06\0\x01\0\x01#\xF1", b"\x82\x06\0\x01\0\x01#\x01"),
+        ("no topic filter", V31, b"\x82\x02\0\x01", b"\x82\x02\0\x01"),
+        ("the unused connect flag", V31, &connect(0x03), &connect(0x02)),
+        ("will options without a will", V31, &connect(0x3A), &connect(0x02)),
+    ];
+    for &(oddity, version, bytes, meaning) in cases {
+        let packet = decode(bytes, version).map(|packet| packet.to_vec(version));
+        assert_eq!(packet.as_deref(), Ok(meaning), "{oddity}");
+    }
+}
+
+#[test]
+fn strict_mode_refuses_in_a_message_what_client_libraries_refuse() {
+    let is_accepted = |topic: &str, value: &str, strictness| {
+        let mut list = PropertyList::default();
+        let properties = list.user_property("key", value).as_properties();
+        let topic = topic.as_bytes();
+        let will = Will { qos: QoS::AtMostOnce, retain: false, properties, topic, payload: b"" };
+        let [in_publish, in_will] = [
+            Packet::Publish(Publish { topic, properties, ..Publish::default() }),
+            Packet::Connect(Connect { will: Some(will), ..Connect::new(V5, "\u{1}") }),
+        ]
+        .map(|packet| {
+            let bytes = packet.to_vec(V5);
+            let frame = Frame::first(&bytes, 1024).unwrap().unwrap();
+            Packet::decode_with(frame, V5, strictness).is_ok()
+        });
+        assert_eq!(in_publish, in_will);
+        in_publish
+    };
+    for character in "\u{1}\n\u{1F}\u{7F}\u{9F}\u{FDD0}\u{FDEF}\u{FFFE}\u{FFFF}\u{10FFFF}".chars() {
+        let text = &format!("a{character}");
+        assert!(!is_accepted(text, "v", Strictness::Strict), "{text:?}");
+        assert!(!is_accepted("t", text, Strictness::Strict), "{text:?}");
+        assert!(is_accepted(text, text, Strictness::Lenient), "{text:?}");
+    }
+    let harmless = " ~\u{A0}ü\u{FDCF}\u{FDF0}\u{FFFD}🌡";
+    assert!(is_accepted(harmless, harmless, Strictness::Strict));
+    assert!(is_accepted("\u{FEFF}", "v", Strictness::Strict));
+    assert!(!is_accepted("t", "\u{FEFF}", Strictness::Strict));
+}
+
+#[test]
+fn the_topic_of_a_refused_publish_can_be_read_as_far_as_it_came() {
+    let mut reader = FrameReader::default();
+    let flow = reader.read(b"\xC0\0\x30\xFF\x7F\0\x09a/b", 1024, |_| Ok(ControlFlow::Continue(())));
+    assert_eq!(flow.unwrap_err().code, ReasonCode::PACKET_TOO_LARGE);
+    assert_eq!(Publish::peek_topic(reader.unread()), Some(&b"a/b"[..]));
+    assert_eq!(Publish::peek_topic(b"\x82\x06\0\x01\0\x01#\0"), None);
 }
 
 #[test]

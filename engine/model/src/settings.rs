@@ -1,6 +1,7 @@
 use std::num::{NonZeroU16, NonZeroU32};
 use std::time::Duration;
 
+use ringmq_codec::Strictness;
 use serde::{Deserialize, Serialize};
 
 use crate::{ByteSize, Period};
@@ -15,6 +16,10 @@ pub struct MqttSettings {
     pub max_filter_clauses: usize,
     /// Bytes in one packet from a client.
     pub max_packet_size: ByteSize,
+    /// Whether a message is refused if its text would choke common client libraries.
+    pub strict_mode: bool,
+    /// Whether the user name replaces the client id that a client sends.
+    pub use_username_as_clientid: bool,
     /// Bytes in a client id.
     pub max_clientid_len: usize,
     /// Levels in a topic name or filter.
@@ -48,6 +53,13 @@ pub struct MqttSettings {
     pub sys_interval: Period,
 }
 
+impl MqttSettings {
+    #[inline]
+    pub fn strictness(&self) -> Strictness {
+        if self.strict_mode { Strictness::Strict } else { Strictness::Lenient }
+    }
+}
+
 impl Default for MqttSettings {
     fn default() -> Self {
         const WINDOW: NonZeroU16 = NonZeroU16::new(1024).unwrap();
@@ -55,6 +67,8 @@ impl Default for MqttSettings {
             subscription_message_filter: Switch::Disable,
             max_filter_clauses: 32,
             max_packet_size: ByteSize::mebibytes(1),
+            strict_mode: true,
+            use_username_as_clientid: false,
             max_clientid_len: 65_535,
             max_topic_levels: 128,
             max_topic_alias: 1024,

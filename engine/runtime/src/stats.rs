@@ -2,7 +2,6 @@
 
 use std::{
     fmt::Display,
-    net::SocketAddr,
     sync::{
         Arc,
         atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
@@ -14,7 +13,7 @@ use crossbeam::utils::CachePadded;
 use ringmq_model::{Metric, Tally, Timestamp};
 use ringmq_store::StoreStats;
 
-/// Each kind of setback is logged as a warning at most this often.
+/// Each kind of delay is logged as a warning at most this often.
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug)]
@@ -123,31 +122,17 @@ impl Meters {
         }
     }
 
-    pub fn note_refusal(
-        &self,
-        setback: Setback,
-        now: Timestamp,
-        peer: SocketAddr,
-        cause: &dyn Display,
-    ) {
-        match self.count(setback, now) {
-            Some(total) => tracing::warn!(%peer, total, "closed a connection: {cause}"),
-            None => tracing::debug!(%peer, "closed a connection: {cause}"),
-        }
+    pub fn count(&self, setback: Setback) {
+        self.setbacks[setback.index()].count.fetch_add(1, Relaxed);
     }
 
     pub fn note_delay(&self, setback: Setback, now: Timestamp, cause: &dyn Display) {
-        if self.count(setback, now).is_some() {
+        self.count(setback);
+        let renew = |until| (until <= now.0).then_some((now + WARNING_INTERVAL).0);
+        if self.setbacks[setback.index()].silent_until.fetch_update(Relaxed, Relaxed, renew).is_ok()
+        {
             tracing::warn!("new connections wait: {cause}");
         }
-    }
-
-    /// Returns the count so far if a warning is due.
-    fn count(&self, setback: Setback, now: Timestamp) -> Option<u64> {
-        let SetbackMeter { count, silent_until } = &self.setbacks[setback.index()];
-        let total = count.fetch_add(1, Relaxed) + 1;
-        let renew = |until| (until <= now.0).then_some((now + WARNING_INTERVAL).0);
-        silent_until.fetch_update(Relaxed, Relaxed, renew).is_ok().then_some(total)
     }
 
     pub fn read(&self, store: StoreStats) -> RuntimeStats {

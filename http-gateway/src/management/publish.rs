@@ -11,7 +11,7 @@ use crate::ApiError;
 use crate::gateway::Worker;
 use crate::http::json::Loose;
 use crate::http::{Answer, Exchange, Reply};
-use crate::message::{self, PayloadEncoding, UserProperties, mqtt_text, required};
+use crate::message::{self, PayloadEncoding, UserProperties, mqtt_text, property_text, required};
 
 const SENDER: &str = "http_api";
 const BULK_COUNT_MAX: usize = 10_000;
@@ -103,18 +103,16 @@ impl PublicationProperties {
         }
         if let Some(topic) = &self.response_topic {
             message::check_topic(topic, limits)?;
+            list.bytes(PropertyId::ResponseTopic, property_text(topic, "response_topic", limits)?);
         }
-        for (id, text, name) in [
-            (PropertyId::ResponseTopic, &self.response_topic, "response_topic"),
-            (PropertyId::CorrelationData, &self.correlation_data, "correlation_data"),
-            (PropertyId::ContentType, &self.content_type, "content_type"),
-        ] {
-            if let Some(text) = text {
-                list.bytes(id, mqtt_text(text, name)?);
-            }
+        if let Some(data) = &self.correlation_data {
+            list.bytes(PropertyId::CorrelationData, mqtt_text(data, "correlation_data")?);
+        }
+        if let Some(text) = &self.content_type {
+            list.bytes(PropertyId::ContentType, property_text(text, "content_type", limits)?);
         }
         if let Some(user_properties) = &self.user_properties {
-            user_properties.append_to(&mut list, limits.max_packet_size.bytes())?;
+            user_properties.append_to(&mut list, limits.max_packet_size.bytes(), limits)?;
         }
         Ok(list)
     }

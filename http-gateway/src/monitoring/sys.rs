@@ -7,7 +7,6 @@ use ringmq_model::{Call, Message, MessageRef};
 use ringmq_runtime::Stopped;
 
 use super::Snapshot;
-use crate::VERSION;
 use crate::gateway::Worker;
 use crate::management::Time;
 
@@ -31,6 +30,7 @@ async fn publish(worker: &Worker) -> Result<(), Stopped> {
     let mut messages = messages(worker, &Snapshot::take(worker).await?);
     // Unwanted ones would count as dropped messages, and hide those that matter.
     let keep_wanted = move |shard: &mut Shard| {
+        messages.splice(..0, shard.description());
         messages.retain(|message| shard.has_audience(&message.view()));
         messages
     };
@@ -48,15 +48,8 @@ fn messages(worker: &Worker, snapshot: &Snapshot) -> Vec<Message> {
         let (topic, payload) = (topic.as_bytes(), payload.as_bytes());
         MessageRef { topic, payload, ..MessageRef::default() }.to_message()
     };
-    let mut messages = vec![message("$SYS/brokers".into(), node.to_string())];
-    for (name, value) in [
-        ("version", VERSION.into()),
-        ("sysdescr", "RingMQ".into()),
-        ("uptime", snapshot.uptime.as_millis().to_string()),
-        ("datetime", Time(worker.local.now()).to_string()),
-    ] {
-        messages.push(message(format!("$SYS/brokers/{node}/{name}"), value));
-    }
+    let now = Time(worker.local.now());
+    let mut messages = vec![message(format!("$SYS/brokers/{node}/datetime"), now.to_string())];
     for (branch, table) in [("stats", snapshot.stats()), ("metrics", snapshot.metrics())] {
         messages.extend(table.into_iter().map(|(name, value)| {
             let topic = format!("$SYS/brokers/{node}/{branch}/{}", name.replace('.', "/"));

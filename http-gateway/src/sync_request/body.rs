@@ -8,7 +8,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::http::json::{self, Loose};
-use crate::message::{self, PayloadEncoding, UserProperties, mqtt_text, optional, required};
+use crate::message::{
+    self, PayloadEncoding, UserProperties, mqtt_text, optional, property_text, required,
+};
 use crate::{ApiError, SyncRequestSettings};
 
 const REQUEST_ID_SIZE_MAX: usize = 128;
@@ -108,13 +110,19 @@ pub fn parse_sync_request(
     }
 
     let mut properties = PropertyList::with_capacity(128);
-    properties.bytes(PropertyId::ResponseTopic, &*response_topic);
+    properties.bytes(
+        PropertyId::ResponseTopic,
+        property_text(&response_topic, "request.response_topic", limits)?,
+    );
     properties.bytes(PropertyId::CorrelationData, &*request_id);
     if let Some(content_type) = &content_type {
-        properties.bytes(PropertyId::ContentType, mqtt_text(content_type, "request.content_type")?);
+        properties.bytes(
+            PropertyId::ContentType,
+            property_text(content_type, "request.content_type", limits)?,
+        );
     }
     if let Some(user_properties) = &request.user_properties {
-        user_properties.append_to(&mut properties, USER_PROPERTIES_SIZE_MAX)?;
+        user_properties.append_to(&mut properties, USER_PROPERTIES_SIZE_MAX, limits)?;
     }
     let (topic, properties) = (topic.as_bytes(), properties.as_properties());
     let message = MessageRef { topic, properties, payload: &payload, qos, ..MessageRef::default() };

@@ -9,6 +9,7 @@ use super::{Client, Incoming, Message, Transport, open_socket};
 pub struct Login {
     address: SocketAddr,
     version: Version,
+    is_bridge: bool,
     client_id: String,
     clean_start: bool,
     keep_alive_seconds: u16,
@@ -22,6 +23,7 @@ impl Login {
         Self {
             address,
             version: Version::V5,
+            is_bridge: false,
             client_id: client_id.into(),
             clean_start: true,
             keep_alive_seconds: 0,
@@ -33,6 +35,10 @@ impl Login {
 
     pub fn version(self, version: Version) -> Self {
         Self { version, ..self }
+    }
+
+    pub fn bridge(self) -> Self {
+        Self { is_bridge: true, ..self }
     }
 
     /// Resumes the session if there is one, and keeps it for an hour.
@@ -70,6 +76,7 @@ impl Login {
             payload: &will.payload,
         });
         let connect = Connect {
+            is_bridge: self.is_bridge,
             clean_start: self.clean_start,
             keep_alive_seconds: self.keep_alive_seconds,
             properties: self.properties.as_properties(),

@@ -13,6 +13,16 @@ use crate::commons::Commons;
 use crate::fence::{FenceId, Stage};
 use crate::parcel::{Parcel, Publisher};
 
+/// A drop that a limit causes: its counter, and its words in the log.
+pub(super) type Loss = (Counter, &'static str);
+
+pub(super) const QUEUE_FULL: Loss =
+    (Counter::DroppedQueueFull, "dropped a QoS 0 message, as its reader's queue is full");
+const QUEUE_TOO_LONG: Loss =
+    (Counter::DroppedQueueFull, "dropped a message, as its session holds mqtt.max_mqueue_len");
+const TOO_LARGE: Loss =
+    (Counter::DroppedTooLarge, "dropped a message above its reader's Maximum Packet Size");
+
 /// The borrowed form of [`Terms`].
 #[derive(Clone, Copy)]
 pub struct Offer<'a> {
@@ -106,7 +116,7 @@ impl Session {
         };
         if !offer.is_paced && self.is_full(parcel.message.size(), commons) {
             if !offer.qos.is_acknowledged() {
-                return self.count_drop(Counter::DroppedQueueFull, commons);
+                return self.note_loss(QUEUE_FULL, parcel.message.topic, commons);
             }
             // It is queued all the same, so that it moves on or is counted when the session ends.
             if commons.overflowed.last() != Some(&key) {
@@ -120,7 +130,7 @@ impl Session {
     fn deliver_stored(&mut self, parcel: &mut Parcel<'_>, offer: Offer<'_>, commons: &mut Commons) {
         let Some(queue) = self.queue else { return };
         if commons.limits.stored_len.is_some_and(|max| self.outbox.waiting_count() >= max) {
-            return self.count_drop(Counter::DroppedQueueFull, commons);
+            return self.note_loss(QUEUE_TOO_LONG, parcel.message.topic, commons);
         }
         let position = self.outbox.next_position;
         self.outbox.next_position += 1;
@@ -228,7 +238,8 @@ impl Session {
         let dup = id.is_some() && position < self.outbox.unsent_from;
         let heading = Heading { qos, retain, dup, id, subscription_ids };
         if !self.connected().write_publish(parcel, heading, commons) {
-            return self.discard(qos, position, Counter::DroppedTooLarge, commons);
+            self.note_loss(TOO_LARGE, parcel.message.topic, commons);
+            return self.discard(qos, position, commons);
         }
         self.traffic.messages_sent += 1;
         if id.is_none() {
@@ -252,8 +263,7 @@ impl Session {
 
     /// Gives up on a message whose turn to be sent has come.
     #[cold]
-    pub(super) fn discard(&mut self, qos: QoS, position: u64, why: Counter, commons: &mut Commons) {
-        self.count_drop(why, commons);
+    pub(super) fn discard(&mut self, qos: QoS, position: u64, commons: &mut Commons) {
         if self.may_be_with_client(qos, position) {
             // Left unreleased, its id would make the client ignore a later message.
             self.resend_release(position, commons);
@@ -277,6 +287,17 @@ impl Session {
             awaits: AckKind::PubComp,
             shared: None,
         });
+    }
+
+    #[cold]
+    pub(super) fn note_loss(
+        &mut self,
+        (counter, cause): Loss,
+        topic: &[u8],
+        commons: &mut Commons,
+    ) {
+        self.traffic.messages_dropped += 1;
+        commons.note_refusal(counter, self.refused(Some(topic)), &cause);
     }
 
     #[cold]

@@ -24,6 +24,7 @@ use ringmq_model::{Author, ClientInfo, Departure, Endpoint, QueueId, Timestamp, 
 use subscriptions::Subscriptions;
 pub use table::{SessionId, Sessions};
 
+use crate::Refused;
 use crate::commons::Commons;
 use crate::group::GroupId;
 use crate::journal::Journal;
@@ -128,6 +129,16 @@ impl Session {
 
     pub fn username(&self) -> Option<&Arc<str>> {
         self.owner.as_ref().or(self.arrival.as_ref()?.username.as_ref())
+    }
+
+    /// The client, for the log of refusals.
+    pub fn refused<'a>(&'a self, topic: Option<&'a [u8]>) -> Refused<'a> {
+        Refused {
+            client_id: Some(&self.client_id),
+            user: self.username().map(|name| &**name),
+            address: self.arrival.as_ref().map(|arrival| arrival.endpoint.address),
+            topic,
+        }
     }
 
     pub fn author(&self) -> Author {

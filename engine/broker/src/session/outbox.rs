@@ -147,6 +147,14 @@ impl Outbox {
         self.waiting.front()
     }
 
+    /// The last message that waits, if it is in memory.
+    pub fn newest(&self) -> Option<&Queued> {
+        match self.waiting.back()? {
+            Waiting::Message(queued) => Some(queued),
+            Waiting::Stored(_) => None,
+        }
+    }
+
     pub fn ends_in_store(&self) -> bool {
         matches!(self.waiting.back(), Some(Waiting::Stored(_)))
     }

@@ -44,14 +44,20 @@ impl Session {
         let (qos, position) = (queued.terms.qos, queued.position);
         let mut parcel = Parcel::of_held(&queued.held);
         if self.has_expired(queued, commons) {
-            self.discard(qos, position, Counter::DroppedExpired, commons);
+            self.discard_expired(queued, commons);
         } else if queued.is_released {
             self.resend_release(position, commons);
         } else if !self.may_receive(parcel.message.topic) {
-            self.discard(qos, position, Counter::DroppedNotAuthorized, commons);
+            self.count_drop(Counter::DroppedNotAuthorized, commons);
+            self.discard(qos, position, commons);
         } else {
             self.send(&mut parcel, Offer::of_terms(&queued.terms), position, commons);
         }
+    }
+
+    pub(super) fn discard_expired(&mut self, queued: &Queued, commons: &mut Commons) {
+        self.count_drop(Counter::DroppedExpired, commons);
+        self.discard(queued.terms.qos, queued.position, commons);
     }
 
     /// An exchange that has begun does not expire [MQTT-4.3.3-7].
@@ -74,9 +80,7 @@ impl Session {
         // Dropped together, they cost one sync.
         let (expired, page): (Vec<_>, Vec<_>) =
             page.into_iter().partition(|queued| self.has_expired(queued, commons));
-        for Queued { terms, position, .. } in expired {
-            self.discard(terms.qos, position, Counter::DroppedExpired, commons);
-        }
+        expired.iter().for_each(|queued| self.discard_expired(queued, commons));
         self.outbox.load(page.into_iter(), next, &mut commons.memory);
         self.connected().mark_dirty(commons);
     }

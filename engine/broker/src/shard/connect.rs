@@ -5,14 +5,20 @@ use std::time::Duration;
 
 use ringmq_access::{Identity, Permissions, Policy};
 use ringmq_codec::{ConnAck, PropertyId, PropertyList, ReasonCode, Violation};
+use ringmq_model::storage::WillRecord;
 use ringmq_model::{ConnectionId, Counter, Endpoint, Timestamp};
 
 use super::publish::{STORE_FULL, may_publish};
+use super::sys_topics::is_bridge_state;
 use super::{Effect, Ending, Shard};
-use crate::Hello;
 use crate::fence::Stage;
 use crate::session::{Arrival, Connection, ConnectionKey, Session, SessionId};
 use crate::timers::Timer;
+use crate::{Hello, Refused};
+
+const WILL_DROPPED: &str = "dropped a will: the client may not publish to its topic";
+/// Paho refuses a larger Maximum Packet Size than the largest Remaining Length.
+const ANNOUNCED_PACKET_SIZE_MAX: u64 = 268_435_455;
 
 impl Shard {
     /// Takes an authenticated client whose id has its home here. The bytes after its CONNECT
@@ -25,11 +31,10 @@ impl Shard {
         endpoint: Endpoint,
     ) {
         let permissions = self.setup.policy.permissions(&identity, &hello.client_id);
-        if let Err(violation) = self.check_arrival(&hello, &identity, &permissions) {
-            tracing::debug!(client_id = ?hello.client_id, "refused: {violation}");
+        if let Err(violation) = self.check_arrival(&mut hello, &identity, &permissions, endpoint) {
             return self
                 .effects
-                .push_back(Effect::Close(connection, hello.refuse(violation).reply.into()));
+                .push_back(Effect::Close(connection, hello.refuse(violation).into()));
         }
         let resumed = self.take_over(&hello);
         let id = resumed.unwrap_or_else(|| self.open_session(&hello));
@@ -81,35 +86,49 @@ impl Shard {
 
     /// Runs before anyone is evicted, so that a refusal harms no one.
     fn check_arrival(
-        &self,
-        hello: &Hello,
+        &mut self,
+        hello: &mut Hello,
         identity: &Identity,
         permissions: &Permissions,
+        endpoint: Endpoint,
     ) -> Result<(), Violation> {
-        let deny = |reason| Err(Violation::new(ReasonCode::NOT_AUTHORIZED, reason));
-        let existing = self.find_session(&hello.client_id).map(|id| &self.sessions[id]);
         if self.is_stopping {
             return Err(Violation::new(ReasonCode::SERVER_UNAVAILABLE, "the broker is stopping"));
         }
-        // The policy may have been replaced while the socket was on its way here.
-        if !self.setup.policy.still_admits(identity) {
-            return deny("the credentials are no longer valid");
-        }
-        if existing
+        let denial = |reason| Violation { code: ReasonCode::NOT_AUTHORIZED, reason };
+        let existing = self.find_session(&hello.client_id).map(|id| &self.sessions[id]);
+        let is_another_users = existing
             .and_then(|session| session.owner.as_deref())
-            .is_some_and(|owner| Some(owner) != identity.user())
-        {
-            return deny("the client id belongs to another user's session");
-        }
-        if hello.will.as_ref().is_some_and(|will| !may_publish(permissions, &will.message.view())) {
-            return deny("the client may not publish to its will topic");
-        }
+            .is_some_and(|owner| Some(owner) != identity.user());
         let is_new_to_store =
             hello.expiry_seconds > 0 && existing.is_none_or(|session| session.queue.is_none());
-        if is_new_to_store && self.commons.journal.is_full {
-            return Err(STORE_FULL);
-        }
-        Ok(())
+        let forbidden_will =
+            hello.will.take_if(|will| !may_publish(permissions, &will.message.view()));
+        let refused = Refused {
+            client_id: Some(&hello.client_id),
+            user: identity.user().or(hello.username.as_deref()),
+            address: Some(endpoint.address),
+            topic: forbidden_will.as_ref().map(|will| will.message.view().topic),
+        };
+        // The policy may have been replaced while the socket was on its way here.
+        let (counter, violation) = if !self.setup.policy.still_admits(identity) {
+            (Counter::Revoked, denial("the credentials are no longer valid"))
+        } else if is_another_users {
+            (Counter::ClientIdsRefused, denial("the client id belongs to another user's session"))
+        // Every Mosquitto bridge leaves such a will, and does well without it.
+        } else if refused.topic.is_some_and(|topic| !is_bridge_state(topic)) {
+            (Counter::WillsRefused, denial("the client may not publish to its will topic"))
+        } else if is_new_to_store && self.commons.journal.is_full {
+            (Counter::SessionsRefused, STORE_FULL)
+        } else {
+            if forbidden_will.is_some() {
+                self.commons.note_refusal(Counter::RefusedNotAuthorized, refused, &WILL_DROPPED);
+            }
+            return Ok(());
+        };
+        let cause = format_args!("refused a connection: {}", violation.reason);
+        self.commons.note_refusal(counter, refused, &cause);
+        Err(violation)
     }
 
     pub(super) fn find_session(&self, client_id: &str) -> Option<SessionId> {
@@ -156,7 +175,7 @@ impl Shard {
             .integer(PropertyId::TopicAliasMaximum, settings.max_topic_alias.into())
             .integer(
                 PropertyId::MaximumPacketSize,
-                settings.max_packet_size.0.clamp(1, u32::MAX.into()) as u32,
+                settings.max_packet_size.0.clamp(1, ANNOUNCED_PACKET_SIZE_MAX) as u32,
             );
         if hello.is_id_assigned {
             properties.bytes(PropertyId::AssignedClientIdentifier, &*hello.client_id);
@@ -182,15 +201,16 @@ impl Shard {
             };
             let is_admitted = policy.still_admits(identity);
             session.permissions = policy.permissions(identity, &session.client_id);
-            if session
-                .will
-                .take_if(|will| !may_publish(&session.permissions, &will.message.view()))
-                .is_some()
-            {
+            let is_forbidden = |will: &mut Box<WillRecord>| {
+                !may_publish(&session.permissions, &will.message.view())
+            };
+            if let Some(will) = session.will.take_if(is_forbidden) {
+                let refused = session.refused(Some(will.message.view().topic));
+                self.commons.note_refusal(Counter::RefusedNotAuthorized, refused, &WILL_DROPPED);
                 session.save(&mut self.commons.journal);
             }
             if !is_admitted {
-                self.disconnect(id, Ending::REVOKED);
+                self.expel(id, Counter::Revoked, Ending::REVOKED);
             }
         }
         self.setup.policy = policy;
@@ -199,7 +219,7 @@ impl Shard {
     /// Ends a connection that its listener no longer admits.
     pub fn handle_revoked(&mut self, connection: ConnectionId) {
         if let Some(id) = self.sessions.of_connection(connection) {
-            self.disconnect(id, Ending::REVOKED);
+            self.expel(id, Counter::Revoked, Ending::REVOKED);
         }
     }
 
@@ -222,7 +242,7 @@ impl Shard {
             return self.review_offline_session(id);
         };
         if connection.identity.expires_at_ms().is_some_and(|expiry| expiry <= now.0) {
-            return self.disconnect(id, Ending::TOKEN_EXPIRED);
+            return self.expel(id, Counter::TokensExpired, Ending::TOKEN_EXPIRED);
         }
         if connection.hold.is_active && !connection.hold.awaits_output {
             connection.last_heard = now;

@@ -91,11 +91,18 @@ impl Shard {
 
     pub(super) fn evict_slow_reader(&mut self, key: ConnectionKey) {
         if let Some(session) = self.sessions.still_connected(key) {
-            let waiting = session.outbox.waiting_count();
-            tracing::warn!(client_id = ?session.client_id, waiting, "closing a reader whose queue is full");
-            self.commons.count(Counter::SlowReadersClosed);
+            let topic = session.outbox.newest().map(|queued| queued.held.message.view().topic);
+            let cause = format_args!("closed a connection: {}", Ending::QUEUE_FULL.detail);
+            self.commons.note_refusal(Counter::SlowReadersClosed, session.refused(topic), &cause);
             self.evict(key.session, Ending::QUEUE_FULL);
         }
+    }
+
+    /// Closes a connection whose login no longer holds.
+    pub(super) fn expel(&mut self, id: SessionId, counter: Counter, ending: Ending) {
+        let cause = format_args!("closed a connection: {}", ending.detail);
+        self.commons.note_refusal(counter, self.sessions[id].refused(None), &cause);
+        self.disconnect(id, ending);
     }
 
     pub(super) fn disconnect(&mut self, id: SessionId, ending: Ending) {

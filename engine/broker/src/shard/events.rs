@@ -1,7 +1,7 @@
 //! `$SYS/brokers/<node>/clients/<client id>/connected` and `disconnected`, in EMQX's shape.
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use ringmq_codec::{QoS, topic};
+use ringmq_codec::{QoS, Strictness, topic};
 use ringmq_model::MessageRef;
 use serde_json::{Value, json};
 
@@ -47,7 +47,9 @@ impl Shard {
         // A full store cannot refuse an event, so offline subscribers miss it instead.
         let qos = if self.commons.journal.is_full { QoS::AtMostOnce } else { QoS::AtLeastOnce };
         let message = MessageRef { topic: name.as_bytes(), qos, ..MessageRef::default() };
-        if topic::check_name(message.topic).is_err() || !self.has_audience(&message) {
+        if topic::check_name(message.topic, Strictness::Lenient).is_err()
+            || !self.has_audience(&message)
+        {
             return;
         }
         let mut fields = own_fields(session, arrival);

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use ringmq_codec::{Frame, Packet, PacketType, Version, Violation};
+use ringmq_codec::{Frame, Packet, PacketType, Publish, Version, Violation};
 use ringmq_model::{ConnectionId, Counter, Timestamp};
 
 use super::{Effect, Ending, Shard};
@@ -84,14 +84,14 @@ impl Shard {
             self.handle_frame(id, frame, version, &mut has_said_farewell)
         });
         self.end_burst();
-        self.sessions[id].connected().input = input;
-        match result {
-            Ok(_) => has_said_farewell.then_some(Ending::NORMAL),
-            Err(violation) => {
-                self.commons.count(Counter::Violations);
-                Some(violation.into())
-            }
+        if let Err(violation) = result {
+            let refused = self.sessions[id].refused(Publish::peek_topic(input.unread()));
+            let cause = format_args!("closed a connection: {violation}");
+            self.commons.note_refusal(Counter::Violations, refused, &cause);
+            return Some(violation.into());
         }
+        self.sessions[id].connected().input = input;
+        has_said_farewell.then_some(Ending::NORMAL)
     }
 
     /// Breaks to have the packet offered again when the hold is over.
@@ -114,7 +114,7 @@ impl Shard {
                 return Ok(Break(()));
             }
         }
-        match Packet::decode(frame, version)? {
+        match Packet::decode_with(frame, version, self.setup.settings.strictness())? {
             Packet::Publish(publish) => return self.handle_publish(id, &publish, frame, version),
             Packet::Ack(ack) => {
                 let request_ack = session.handle_ack(&ack, &mut self.commons)?;

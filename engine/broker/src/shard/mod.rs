@@ -22,6 +22,7 @@ mod retained;
 mod route;
 mod shared;
 mod subscribe;
+mod sys_topics;
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -96,6 +97,7 @@ pub struct Shard {
     sessions_ended_by: FenceId,
     /// Tells apart connections, scans and fetches.
     serial: u64,
+    started_at: Timestamp,
     sent_before_turn: u64,
     subscription_count: usize,
     shared_subscription_count: usize,
@@ -129,6 +131,7 @@ impl Shard {
             former_clients: VecDeque::new(),
             sessions_ended_by: FenceId::default(),
             serial: 0,
+            started_at: now,
             sent_before_turn: 0,
             subscription_count: 0,
             shared_subscription_count: 0,

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use ringmq_access::Permissions;
+use ringmq_access::{DenyAction, Permissions};
 use ringmq_codec::{
     AckKind, Frame, PacketId, PropertyId, PropertyList, Publish, QoS, ReasonCode, Value, Version,
     Violation,
@@ -11,6 +11,7 @@ use ringmq_model::storage::Change;
 use ringmq_model::{Counter, MessageRef, Timestamp};
 
 use super::Shard;
+use super::sys_topics::{is_bridge_state, is_sys};
 use crate::fence::Stage;
 use crate::hello::check_topic_depth;
 use crate::parcel::{Parcel, Publisher};
@@ -23,11 +24,11 @@ const NOT_AUTHORIZED: Violation = Violation {
     reason: "the client may not publish to this topic",
 };
 
-/// `$SYS` is the broker's alone, so that no client can forge its events.
+/// No client may forge what the broker says under `$SYS`.
 #[inline]
 pub(super) fn may_publish(permissions: &Permissions, message: &MessageRef<'_>) -> bool {
     let MessageRef { topic, qos, retain, .. } = *message;
-    !(topic.starts_with(b"$SYS") && matches!(topic.get(4), None | Some(b'/')))
+    (!is_sys(topic) || is_bridge_state(topic))
         && (permissions.is_unrestricted() || permissions.may_publish_as(topic, qos, retain))
 }
 
@@ -79,7 +80,7 @@ impl Shard {
         let publisher =
             Publisher { client: self.sessions[id].client, session: Some((self.id, id)) };
         let mut parcel = Parcel::new(message, self.commons.journal.fresh_message_id(), publisher);
-        if is_forwardable {
+        if is_forwardable && !frame.is_padded() {
             parcel.reuse(frame.bytes, publish, version);
         }
         self.admit(id, &mut parcel, publish.id, publish.dup)
@@ -199,12 +200,13 @@ impl Shard {
         } else {
             return None;
         };
-        self.commons.count(counter);
+        let (refused, cause) = (self.sessions[id].refused(Some(message.topic)), refusal.reason);
+        self.commons.note_refusal(counter, refused, &format_args!("refused a publish: {cause}"));
         Some(refusal)
     }
 
-    /// A refusal is never acknowledged as a success. Where no reason code can carry it, the
-    /// connection closes. Only a forbidden QoS 0 message is just dropped, as with other brokers.
+    /// Where no reason code can carry a refusal, the connection closes, and the client will send
+    /// the message again. A forbidden one would be sent for ever, so that is dropped instead.
     #[cold]
     fn refuse(
         &mut self,
@@ -213,11 +215,11 @@ impl Shard {
         packet_id: Option<PacketId>,
         refusal: Violation,
     ) -> Result<(), Violation> {
-        let session = &mut self.sessions[id];
-        tracing::debug!(client_id = ?session.client_id, "publish refused: {refusal}");
-        let connection = session.connected();
+        let connection = self.sessions[id].connected();
+        let is_forbidden = refusal == NOT_AUTHORIZED;
+        let is_ignored = is_forbidden && self.setup.policy.deny_action() == DenyAction::Ignore;
         match packet_id {
-            Some(packet_id) if connection.version.is_v5() => {
+            Some(packet_id) if connection.version.is_v5() || is_ignored => {
                 connection.acknowledge(
                     ack_kind(qos),
                     packet_id,
@@ -227,7 +229,7 @@ impl Shard {
                 );
                 Ok(())
             }
-            None if refusal == NOT_AUTHORIZED => Ok(()),
+            None if is_forbidden => Ok(()),
             _ => Err(refusal),
         }
     }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use ringmq_model::ShardId;
+use ringmq_codec::Strictness;
 use ringmq_model::storage::{Owner, Recipient, Recovered, RecoveredQueue, SessionRecord, Unrouted};
+use ringmq_model::{Retained, ShardId};
 
 use super::Shard;
 use super::backlog::Backlog;
@@ -26,6 +27,7 @@ impl Shard {
         }
         if self.id == ShardId::KEEPER {
             recovered.retained.iter().for_each(|retained| self.retained.set(retained));
+            warn_of_refusable_text(&recovered.retained, self.setup.settings.strictness());
         }
         for unrouted in &recovered.unrouted {
             self.finish_routing(unrouted);
@@ -154,5 +156,20 @@ impl Shard {
         // A shard confirms this only after it has committed its own part.
         self.links.broadcast(|| Item::Ping);
         self.end_routing(*id);
+    }
+}
+
+/// What was stored without strict mode stays, but its operator should know.
+fn warn_of_refusable_text(retained: &[Retained], strictness: Strictness) {
+    let messages = retained.iter().map(|retained| retained.message.view());
+    let mut refusable =
+        messages.filter(|message| !strictness.admits(message.topic, message.properties));
+    if let Some(first) = refusable.next() {
+        tracing::warn!(
+            count = 1 + refusable.count(),
+            example = &*String::from_utf8_lossy(first.topic),
+            "some retained messages hold characters that mqtt.strict_mode refuses, and common \
+             clients disconnect when they get one; delete them through the HTTP API"
+        );
     }
 }

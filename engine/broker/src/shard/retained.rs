@@ -97,6 +97,10 @@ impl Shard {
         bytes_max: usize,
     ) -> RetainedPage {
         let (mut messages, mut bytes) = (Vec::new(), 0);
+        if after.is_none() {
+            let author = || Arc::from("");
+            messages.extend(self.description_for(filter).map(|message| (message, author())));
+        }
         let next = self.retained.messages.scan(
             filter,
             after,

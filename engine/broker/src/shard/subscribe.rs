@@ -42,7 +42,9 @@ impl Shard {
         {
             Ok(()) => ReasonCode(options.qos as u8),
             Err((code, fault)) => {
-                self.commons.count(Counter::SubscriptionsRefused);
+                let refused = self.sessions[id].refused(Some(text.as_bytes()));
+                let cause = format_args!("refused a subscription: {fault}");
+                self.commons.note_refusal(Counter::SubscriptionsRefused, refused, &cause);
                 first_fault.get_or_insert(fault);
                 code
             }
@@ -64,7 +66,7 @@ impl Shard {
         &mut self,
         id: SessionId,
         text: &str,
-        options: SubscriptionOptions,
+        mut options: SubscriptionOptions,
         identifier: Option<u32>,
     ) -> Result<(), Denial> {
         let reads_expression = self.reads_expressions(id);
@@ -79,6 +81,10 @@ impl Shard {
                 ReasonCode::NOT_AUTHORIZED,
                 "the client may not subscribe to this topic filter".into(),
             ));
+        }
+        if session.connected().is_mqtt3_bridge {
+            // What it forwards must not come back to it, and what it is sent must stay retained.
+            (options.no_local, options.retain_as_published) = (!selector.is_shared(), true);
         }
         let is_new = session.subscriptions.get(&key).is_none();
         if is_new && session.subscriptions.len() >= self.setup.settings.max_subscriptions {

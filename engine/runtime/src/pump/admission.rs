@@ -4,7 +4,6 @@
 //! so that a storm of newcomers waits while connected clients are served.
 
 use std::{
-    fmt::Display,
     mem,
     net::SocketAddr,
     os::fd::OwnedFd,
@@ -49,7 +48,7 @@ impl Pump {
         let listener = &self.access.listeners[index];
         let layers = match Transport::accept(&listener.layers) {
             Ok(transport) => transport.map(|transport| Layers::new(transport, peer)),
-            Err(error) => return self.note_refusal(Setback::Transport, peer, &error),
+            Err(error) => return self.note_refusal(Setback::Transport, peer, None, &error),
         };
         let is_plain_http = listener.is_http && layers.is_none();
         let socket = self.sockets.adopt(fd, index as u16, layers);
@@ -88,7 +87,7 @@ impl Pump {
         }
         while let Some(socket) = self.newcomers.first_overdue(self.now()) {
             let cause = "it did not connect within mqtt.idle_timeout";
-            self.turn_away(socket, Setback::Timeout, &cause, Vec::new());
+            self.turn_away(socket, Setback::Timeout, None, &cause, Vec::new());
         }
     }
 
@@ -123,8 +122,8 @@ impl Pump {
             }
             Ok(None) if has_ended => self.dismiss(socket, Vec::new()),
             Ok(None) => self.limit_memory(socket),
-            Err(Refusal { violation, reply }) => {
-                self.turn_away(socket, Setback::BadConnect, &violation, reply);
+            Err(Refusal { violation, reply, hello }) => {
+                self.turn_away(socket, Setback::BadConnect, hello.as_deref(), &violation, reply);
             }
         }
     }
@@ -157,7 +156,7 @@ impl Pump {
             Stage::Leaving(_) => {}
             _ if is_greedy => {
                 let cause = "limits.max_handshake_memory is reached";
-                self.turn_away(socket, Setback::HandshakeMemory, &cause, Vec::new());
+                self.turn_away(socket, Setback::HandshakeMemory, None, &cause, Vec::new());
             }
             Stage::Greeting | Stage::Silent if newcomer.wrapped.is_empty() => {
                 self.sockets.ring.resume(socket);
@@ -173,7 +172,7 @@ impl Pump {
         if !Arc::ptr_eq(&access, &self.access)
             && let Err(cause) = self.recheck(socket, false)
         {
-            self.note_refusal(Setback::Revoked, peer, &cause);
+            self.note_refusal(Setback::Revoked, peer, None, &cause);
             return self.sockets.close(socket, WireBuffer::default());
         }
         self.open_stream(socket, peer, seat, &unread);
@@ -216,7 +215,7 @@ impl Pump {
         self.take_up_reload();
         let is_stale = !Arc::ptr_eq(&access, &self.access);
         if let Err(violation) = self.find_room(socket, &pass, peer, is_stale) {
-            return self.sockets.close(socket, pass.hello.refuse(violation).reply.into());
+            return self.sockets.close(socket, pass.hello.refuse(violation).into());
         }
         let slot = self.sockets.slots.of(socket);
         slot.owner = Owner::Shard { is_anonymous: pass.identity.is_none() };
@@ -234,7 +233,7 @@ impl Pump {
 
     /// `is_stale` says that a reload has happened since the client was accepted.
     fn find_room(
-        &self,
+        &mut self,
         socket: SocketId,
         pass: &Pass,
         peer: SocketAddr,
@@ -244,7 +243,7 @@ impl Pump {
             return Err(Violation::new(ReasonCode::SERVER_UNAVAILABLE, "the broker is stopping"));
         }
         if is_stale && let Err(cause) = self.recheck_pass(socket, pass) {
-            self.note_refusal(Setback::Revoked, peer, &cause);
+            self.note_refusal(Setback::Revoked, peer, Some(&pass.hello), &cause);
             return Err(Violation::new(ReasonCode::NOT_AUTHORIZED, "access has been revoked"));
         }
         let connections = &self.shared.meters.connections;
@@ -253,26 +252,10 @@ impl Pump {
         if is_full && !self.shard.client(&pass.hello.client_id).is_some_and(|it| it.is_connected) {
             connections.fetch_sub(1, Ordering::Relaxed);
             let cause = "limits.max_connections is reached";
-            self.note_refusal(Setback::ConnectionLimit, peer, &cause);
+            self.note_refusal(Setback::ConnectionLimit, peer, Some(&pass.hello), &cause);
             return Err(Violation::new(ReasonCode::QUOTA_EXCEEDED, cause));
         }
         Ok(())
-    }
-
-    pub(super) fn turn_away(
-        &mut self,
-        socket: SocketId,
-        setback: Setback,
-        cause: &dyn Display,
-        reply: Vec<u8>,
-    ) {
-        let peer = self.newcomers.of(socket).peer;
-        self.note_refusal(setback, peer, cause);
-        self.dismiss(socket, reply);
-    }
-
-    pub(super) fn note_refusal(&self, setback: Setback, peer: SocketAddr, cause: &dyn Display) {
-        self.shared.meters.note_refusal(setback, self.now(), peer, cause);
     }
 
     pub(super) fn dismiss(&mut self, socket: SocketId, reply: Vec<u8>) {

@@ -73,13 +73,9 @@ impl Pump {
     ) -> Flow {
         let Some(layers) = &mut self.sockets.slots.of(socket).layers else { return Flow::Open };
         layers.flush(&mut self.sockets.ring, socket);
+        let peer = layers.peer;
         flow.unwrap_or_else(|error| {
-            self.shared.meters.note_refusal(
-                Setback::Transport,
-                self.local.now(),
-                layers.peer,
-                &error,
-            );
+            self.note_refusal(Setback::Transport, peer, None, &error);
             Flow::Ended
         })
     }

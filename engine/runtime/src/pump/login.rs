@@ -1,6 +1,6 @@
 //! Authenticating a CONNECT: on the shard when that is quick, and otherwise in the pool.
 
-use std::mem;
+use std::{fmt::Display, mem};
 
 use ring::rand::{SecureRandom, SystemRandom};
 use ringmq_access::{CertificateUse, Denial, Identity, Login, Policy};
@@ -134,24 +134,36 @@ impl Pump {
         self.follow_verdict(applicant.check(&self.access.policy, self.now(), socket, serial));
     }
 
-    fn follow_verdict(&mut self, Checked { socket, hello, verdict, .. }: Checked) {
-        let denial = match verdict {
-            Ok(identity) => return self.send_home(socket, Pass { hello, identity }),
-            Err(denial) => denial,
+    fn follow_verdict(&mut self, Checked { socket, mut hello, verdict, .. }: Checked) {
+        let refuse = |code, reason| Violation { code, reason };
+        let (violation, cause): (_, &dyn Display) = match verdict {
+            Ok(identity) if self.settle_client_id(&mut hello, identity.as_ref()) => {
+                return self.send_home(socket, Pass { hello, identity });
+            }
+            Ok(_) => (
+                refuse(ReasonCode::NOT_AUTHORIZED, "this broker requires a user name"),
+                &"mqtt.use_username_as_clientid is set, and the client has no user",
+            ),
+            Err(ref denial) if denial.is_bad_credentials() => (
+                refuse(ReasonCode::BAD_USER_NAME_OR_PASSWORD, "the credentials are not valid"),
+                denial,
+            ),
+            Err(ref denial) => {
+                (refuse(ReasonCode::NOT_AUTHORIZED, "this listener requires a login"), denial)
+            }
         };
-        let violation = if denial.is_bad_credentials() {
-            Violation::new(ReasonCode::BAD_USER_NAME_OR_PASSWORD, "the credentials are not valid")
-        } else {
-            Violation::new(ReasonCode::NOT_AUTHORIZED, "this listener requires a login")
-        };
-        // The user name is left out, as people type passwords into it.
-        let cause = format_args!("{denial} (client id {:?})", clip(&hello.client_id));
-        self.turn_away(socket, Setback::Denied, &cause, hello.refuse(violation).reply);
+        self.turn_away(socket, Setback::Denied, Some(&hello), cause, hello.refuse(violation));
     }
-}
 
-fn clip(text: &str) -> &str {
-    &text[..text.floor_char_boundary(128)]
+    /// Applies `mqtt.use_username_as_clientid`. Returns whether the client is left with an id.
+    fn settle_client_id(&self, hello: &mut Hello, identity: Option<&Identity>) -> bool {
+        if !self.shared.settings.use_username_as_clientid {
+            return true;
+        }
+        let claimed = hello.username.clone().filter(|_| !self.access.policy.authenticates());
+        let user = identity.and_then(Identity::user).or(claimed.as_deref());
+        user.filter(|user| !user.is_empty()).map(|user| hello.assign_client_id(user)).is_some()
+    }
 }
 
 /// An unguessable id whose home is `shard`, so that its socket need not move.

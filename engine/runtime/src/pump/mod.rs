@@ -12,6 +12,7 @@ mod events;
 mod layers;
 mod login;
 mod newcomers;
+mod refusals;
 mod reload;
 mod sockets;
 mod streams;
@@ -24,7 +25,7 @@ use std::{
 
 use futures_channel::oneshot;
 use futures_lite::future;
-use ringmq_broker::{Effect, Shard};
+use ringmq_broker::{Effect, RefusalLog, Shard};
 use ringmq_model::{Call, Outcome, ShardId, ShardSet, Timestamp};
 use ringmq_ring::{Gather, Ring, SocketId};
 use rustix::time::{ClockId, clock_gettime};
@@ -57,6 +58,7 @@ pub(crate) struct Pump {
     local: Local,
     serve_http: Box<dyn Fn(Stream)>,
     newcomers: Newcomers,
+    refusals: RefusalLog,
     access: Arc<Access>,
     reload_count: u64,
     /// Connections that have not been checked since the last reload.
@@ -89,6 +91,7 @@ impl Pump {
             serve_http: http.start(local.clone()),
             local,
             newcomers: Newcomers::default(),
+            refusals: RefusalLog::default(),
             access: shared.access(),
             reload_count: 0,
             unchecked: Vec::new(),

@@ -49,7 +49,7 @@ impl Pump {
             Some(slot) => matches!(slot.owner, Owner::Shard { is_anonymous: true }),
         };
         if let Err(cause) = self.recheck(socket, is_anonymous) {
-            self.note_refusal(Setback::Revoked, self.sockets.peer_of(socket), &cause);
+            self.note_refusal(Setback::Revoked, self.sockets.peer_of(socket), None, &cause);
             match self.sockets.slots.of(socket).owner {
                 Owner::Shard { .. } => self.shard.handle_revoked(connection_of(socket)),
                 _ => self.end_input(socket),

@@ -26,6 +26,8 @@ pub struct Connection {
     pub id: ConnectionId,
     pub key: ConnectionKey,
     pub version: Version,
+    /// Its subscriptions get the options that an MQTT 3 bridge has no way to ask for.
+    pub is_mqtt3_bridge: bool,
     pub identity: Identity,
     /// How many QoS 1 and 2 messages may be unacknowledged.
     pub window: u16,
@@ -91,6 +93,7 @@ impl Connection {
             id,
             key,
             version: hello.version,
+            is_mqtt3_bridge: hello.is_bridge && !hello.version.is_v5(),
             identity,
             window: hello.receive_maximum.min(settings.max_inflight.get()),
             packet_size_max: hello.packet_size_max,
