@@ -9,6 +9,7 @@ use crate::journal::Journal;
 use crate::memory::Memory;
 use crate::parcel::{Layouts, Publisher};
 use crate::session::{ConnectionKey, SessionId};
+use crate::work_budget::WorkBudget;
 use crate::{RefusalLog, Refused, Setup, Tuning};
 
 /// The parts of a shard that every session draws on. They are apart from the sessions and the
@@ -23,6 +24,8 @@ pub struct Commons {
     pub memory: Memory,
     pub layouts: Layouts,
     pub scratch_properties: PropertyList,
+    /// Of the connection whose input is being handled.
+    pub work: WorkBudget,
     pub connection_count: usize,
     /// Sessions to flush at the end of the turn.
     pub dirty: Vec<SessionId>,
@@ -65,6 +68,7 @@ impl Commons {
             memory: Memory::default(),
             layouts: Layouts::default(),
             scratch_properties: PropertyList::default(),
+            work: WorkBudget::default(),
             connection_count: 0,
             dirty: Vec::new(),
             slowdowns: Vec::new(),

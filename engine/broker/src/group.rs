@@ -12,7 +12,7 @@ use crate::parcel::Publisher;
 use crate::routes::{Routes, Subscribers};
 use crate::selector::Selector;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct GroupId(u32);
 
 /// One shard's members of a group.

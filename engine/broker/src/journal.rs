@@ -52,8 +52,14 @@ impl Journal {
     pub fn record(&mut self, change: Change) {
         let bytes = size_of::<Change>()
             + match &change {
-                Change::Enqueue { entry, .. } => entry.message.size(),
-                Change::Retain { retained, .. } => retained.message.size(),
+                Change::Enqueue { entry, .. } => {
+                    entry.message.size() + size_of_val(&*entry.terms.subscription_ids)
+                }
+                // The names go to the disk with each message, and may be far longer than it is.
+                Change::Retain { retained, .. } => retained.message.size() + retained.author.size(),
+                Change::BeginRouting { message, .. } => {
+                    message.message.size() + message.author.size()
+                }
                 _ => 0,
             };
         // A crash that forgets one of these repeats work, and breaks no promise.

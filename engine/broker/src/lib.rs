@@ -21,6 +21,7 @@ mod session;
 mod setup;
 mod shard;
 mod timers;
+mod work_budget;
 
 pub use hello::{Hello, Refusal};
 pub use link::Batch;

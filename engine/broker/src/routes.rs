@@ -105,6 +105,7 @@ impl Subscribers {
 #[derive(Default)]
 pub struct Audience {
     pub subscribers: Subscribers,
+    /// Sorted.
     pub groups: SmallVec<[GroupId; 2]>,
 }
 
@@ -177,6 +178,8 @@ pub struct Matches<'a> {
     pub is_durable: bool,
     /// Subscriptions of this shard whose expression does not hold.
     pub filtered_out: u64,
+    /// What finding them took, in nodes of the indexes.
+    pub steps: usize,
 }
 
 impl<'a> Matches<'a> {
@@ -210,7 +213,7 @@ impl Routes {
     #[inline]
     pub fn find<'a>(&'a self, message: &MessageRef<'_>, matches: &mut Matches<'a>) {
         let mut filtered = SmallVec::<[&Route; 4]>::new();
-        self.map.for_each_match(message.topic, |route| {
+        let steps = self.map.for_each_match(message.topic, |route| {
             matches.add(&route.plain);
             matches.remote |= route.remote;
             matches.watchers |= route.watchers;
@@ -220,6 +223,7 @@ impl Routes {
                 filtered.push(route);
             }
         });
+        matches.steps = steps;
         if !filtered.is_empty() {
             Self::judge_expressions(&filtered, message, matches);
         }
@@ -233,12 +237,12 @@ impl Routes {
         let facts: Facts<'_> = message.properties.user_properties().collect();
         for route in routes {
             let mut unmatched = route.subscriber_count as usize - route.plain.subscribers.len();
-            route.filtered.iter().for_each(|index| {
-                index.for_each_match(&facts, |audience| {
+            if let Some(index) = &route.filtered {
+                matches.steps += index.for_each_match(&facts, |audience| {
                     unmatched -= audience.subscribers.len();
                     matches.add(audience);
                 });
-            });
+            }
             matches.filtered_out += unmatched as u64;
         }
     }
@@ -301,10 +305,10 @@ impl Routes {
     pub fn set_group(&mut self, selector: &Selector<'_>, group: GroupId, exists: bool) {
         self.edit(selector.base.as_bytes(), |route| {
             route.edit_audience(selector.expression.as_ref(), |audience| {
-                if exists {
-                    audience.groups.push(group);
-                } else {
-                    audience.groups.retain(|other| *other != group);
+                match audience.groups.binary_search(&group) {
+                    Err(index) if exists => audience.groups.insert(index, group),
+                    Ok(index) if !exists => _ = audience.groups.remove(index),
+                    _ => {}
                 }
             });
         });

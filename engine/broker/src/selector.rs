@@ -7,7 +7,7 @@ use ringmq_matching::Expression;
 use ringmq_model::MqttSettings;
 use ringmq_model::storage::SubscriptionRecord;
 
-const SHARE_PREFIX: &str = "$share/";
+pub const SHARE_PREFIX: &str = "$share/";
 
 /// Stands for `?` in a group's name, where `?` itself may be text. No MQTT string contains it.
 const GROUP_EXPRESSION_MARK: char = '\0';

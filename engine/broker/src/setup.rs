@@ -64,6 +64,8 @@ pub struct Tuning {
     pub shared_payload_bytes_min: usize,
     /// From this many subscribers on, messages in a row are delivered together.
     pub burst_subscribers_min: usize,
+    /// The work that one read may cause before its connection waits for a later turn.
+    pub work_per_read: usize,
 }
 
 impl Default for Tuning {
@@ -76,6 +78,7 @@ impl Default for Tuning {
             page_bytes: 128 << 10,
             shared_payload_bytes_min: 4 << 10,
             burst_subscribers_min: 16,
+            work_per_read: 32 << 10,
         }
     }
 }

@@ -71,15 +71,13 @@ impl<T> FilterMap<T> {
         self.literal.values().chain(self.wildcard.iter().flat_map(|trie| trie.values()))
     }
 
-    /// Visits the value of each filter that matches the topic, once.
+    /// Visits the value of each filter that matches the topic, once. Returns the steps taken.
     #[inline]
-    pub fn for_each_match<'a>(&'a self, topic: &[u8], mut visit: impl FnMut(&'a T)) {
+    pub fn for_each_match<'a>(&'a self, topic: &[u8], mut visit: impl FnMut(&'a T)) -> usize {
         if let Some(value) = self.literal.get(topic) {
             visit(value);
         }
-        if let Some(trie) = &self.wildcard {
-            trie.for_each_match(topic, visit);
-        }
+        self.wildcard.as_ref().map_or(0, |trie| trie.for_each_match(topic, visit))
     }
 
     /// Visits the value of each filter that [covers](crate::filter_covers) this one, once.

@@ -5,6 +5,9 @@ use std::ops::{Bound, ControlFlow};
 
 use crate::filter::{ALL_LEVELS, ONE_LEVEL, hides_from, levels, split_level};
 
+/// Comparing this many bytes costs about as much as going on to the next entry.
+const BYTES_PER_STEP: usize = 256;
+
 /// Holds one value for each topic, in the order of the topics' bytes.
 ///
 /// A scan's cursor is a topic, so the map may change freely between pages.
@@ -46,7 +49,7 @@ impl<T> TopicMap<T> {
     }
 
     /// Visits matching topics after `after`, in order, until `visit` breaks or `steps_max` entries
-    /// (at least one) were looked at. Seeks past the topics that cannot match.
+    /// (at least one) were looked at. A long topic counts as several. Seeks past the topics that cannot match.
     ///
     /// Returns the cursor to go on from, or `None` at the end. The cursor is the last topic looked
     /// at: the one on which `visit` broke is not visited again.
@@ -102,7 +105,7 @@ impl<T> TopicMap<T> {
                 topic,
                 if is_match { visit(topic, value) } else { ControlFlow::Continue(()) },
             ));
-            steps += 1;
+            steps += 1 + (topic.len() + target.len()) / BYTES_PER_STEP;
         }
         None
     }

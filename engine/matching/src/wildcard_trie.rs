@@ -118,8 +118,10 @@ impl<T> WildcardTrie<T> {
         Some(self.values.remove(value.index()))
     }
 
-    /// Given a filter in place of a topic, this visits the filters that cover it.
-    pub fn for_each_match<'a>(&'a self, topic: &[u8], mut visit: impl FnMut(&'a T)) {
+    /// Given a filter in place of a topic, this visits the filters that cover it. Returns the
+    /// number of nodes walked.
+    pub fn for_each_match<'a>(&'a self, topic: &[u8], mut visit: impl FnMut(&'a T)) -> usize {
+        let mut steps = 0;
         // The `+` branches still to walk, each with what is left of the topic there.
         let mut forks = SmallVec::<[(Slot, Option<&[u8]>); 32]>::new();
         let mut next = if is_reserved(topic) {
@@ -129,6 +131,7 @@ impl<T> WildcardTrie<T> {
             Some((ROOT, Some(topic)))
         };
         while let Some((slot, rest)) = next.or_else(|| forks.pop()) {
+            steps += 1;
             let node = &self.nodes[slot.index()];
             let mut visit_ending = |ending: Ending| {
                 if let Some(value) = node.values[ending as usize] {
@@ -152,6 +155,7 @@ impl<T> WildcardTrie<T> {
                 Some(_) => None,
             };
         }
+        steps
     }
 
     fn find_value(&self, filter: &[u8]) -> Option<Slot> {

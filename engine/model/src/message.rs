@@ -87,6 +87,13 @@ pub struct Author {
     pub username: Option<Arc<str>>,
 }
 
+impl Author {
+    /// The bytes of its names.
+    pub fn size(&self) -> usize {
+        self.client_id.len() + self.username.as_deref().map_or(0, str::len)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Retained {
     pub message: Message,

@@ -28,6 +28,10 @@ pub struct MqttSettings {
     pub max_topic_alias: u16,
     /// Subscriptions per session.
     pub max_subscriptions: usize,
+    /// The memory that one session's subscriptions take on a shard, by an estimate.
+    pub max_subscription_memory: ByteSize,
+    /// Levels in one session's topic filters with a `+`. Filters of one shape count once.
+    pub max_wildcard_levels: usize,
     /// Unacknowledged QoS 1 and 2 messages to one client, unless its Receive Maximum is lower.
     pub max_inflight: NonZeroU16,
     /// Unacknowledged QoS 1 and 2 messages from one client: the broker's Receive Maximum.
@@ -73,6 +77,8 @@ impl Default for MqttSettings {
             max_topic_levels: 128,
             max_topic_alias: 1024,
             max_subscriptions: 10_000,
+            max_subscription_memory: ByteSize::mebibytes(16),
+            max_wildcard_levels: 4096,
             max_inflight: WINDOW,
             receive_maximum: WINDOW,
             max_client_queue_size: ByteSize::mebibytes(16),

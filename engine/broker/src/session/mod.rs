@@ -4,23 +4,28 @@ mod acknowledgement;
 mod aliases;
 mod connection;
 mod delivery;
+mod filter_list;
 mod outbox;
 mod request_ids;
+mod scans;
+mod subscription_cost;
 mod subscriptions;
 mod table;
 mod waiting;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use acknowledgement::{RequestAck, ack_kind};
 pub use connection::{Connection, ConnectionKey, Heading};
 pub use delivery::Offer;
+pub use filter_list::{FilterAction, FilterList};
 pub use outbox::{Outbox, Queued, RequestFlight};
 use ringmq_access::Permissions;
 use ringmq_codec::{PacketId, Version};
-use ringmq_model::storage::{Change, Owner, SessionRecord, SubscriptionRecord, WillRecord};
+use ringmq_model::storage::{Change, Owner, SessionRecord, WillRecord};
 use ringmq_model::{Author, ClientInfo, Departure, Endpoint, QueueId, Timestamp, Traffic};
+use scans::Scans;
 use subscriptions::Subscriptions;
 pub use table::{SessionId, Sessions};
 
@@ -42,9 +47,8 @@ pub struct Session {
     pub permissions: Permissions,
     pub outbox: Outbox,
     pub subscriptions: Subscriptions,
-    pub memberships: Vec<(GroupId, Subscriber)>,
-    /// Retained messages that new subscriptions are still owed.
-    pub scans: VecDeque<Scan>,
+    pub memberships: BTreeMap<GroupId, Subscriber>,
+    pub scans: Scans,
     /// The ids of QoS 2 messages received and not yet released.
     pub incoming: BTreeSet<PacketId>,
     pub will: Option<Box<WillRecord>>,
@@ -67,13 +71,6 @@ pub struct Arrival {
     pub clean_start: bool,
 }
 
-pub struct Scan {
-    pub serial: u64,
-    pub subscription: SubscriptionRecord,
-    pub after: Option<Box<[u8]>>,
-    pub is_asked: bool,
-}
-
 impl Session {
     pub fn new(
         client_id: Arc<str>,
@@ -90,8 +87,8 @@ impl Session {
             permissions: Permissions::default(),
             outbox: Outbox::default(),
             subscriptions: Subscriptions::default(),
-            memberships: Vec::new(),
-            scans: VecDeque::new(),
+            memberships: BTreeMap::new(),
+            scans: Scans::default(),
             incoming: BTreeSet::new(),
             will: None,
             expiry_seconds: 0,

@@ -76,7 +76,12 @@ impl Queued {
     pub const OVERHEAD_BYTES: usize = 2 * size_of::<Waiting>();
 
     fn bytes(&self) -> usize {
-        self.held.message.size() + Self::OVERHEAD_BYTES
+        self.held.message.size() + self.own_bytes()
+    }
+
+    /// What it shares with no other queue.
+    fn own_bytes(&self) -> usize {
+        Self::OVERHEAD_BYTES + size_of_val(&*self.terms.subscription_ids)
     }
 }
 
@@ -165,7 +170,7 @@ impl Outbox {
 
     fn admit(&mut self, queued: Queued, memory: &mut Memory) -> Waiting {
         *self.bytes_of_kind(&queued) += queued.bytes();
-        memory.charge(Queued::OVERHEAD_BYTES);
+        memory.charge(queued.own_bytes());
         self.waiting_count += 1;
         Waiting::Message(queued)
     }
@@ -196,7 +201,7 @@ impl Outbox {
         match &waiting {
             Waiting::Message(queued) => {
                 *self.bytes_of_kind(queued) -= queued.bytes();
-                memory.refund(Queued::OVERHEAD_BYTES);
+                memory.refund(queued.own_bytes());
                 self.waiting_count -= 1;
             }
             Waiting::Stored(run) => self.waiting_count -= run.end - run.start,

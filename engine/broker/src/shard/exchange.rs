@@ -202,7 +202,13 @@ impl Shard {
                 self.write_request(id, call, Some(packet_id), true);
             }
         }
-        self.offer_to_awaiting(id, None);
+        let (session, awaited) = (&self.sessions[id], &self.requests.awaited);
+        if !awaited.is_empty() {
+            let topics =
+                session.subscriptions.iter().map(|it| Awaited::Topic(it.filter.as_bytes()));
+            let keys = topics.chain([Awaited::Client(&session.client_id)]);
+            self.review_awaiting(keys.flat_map(|key| awaited.get(key)).copied().collect());
+        }
     }
 
     pub(super) fn time_out_exchange(&mut self, call: CallId) {
@@ -270,19 +276,14 @@ impl Shard {
         }
     }
 
-    /// A session has subscribed to `filter`, or with `None` is back with all its subscriptions.
-    pub(super) fn offer_to_awaiting(&mut self, id: SessionId, filter: Option<&str>) {
-        let (session, awaited) = (&self.sessions[id], &self.requests.awaited);
-        if awaited.is_empty() {
-            return;
+    /// This client has subscribed, or someone has subscribed to this topic.
+    pub(super) fn offer_to_awaiting(&mut self, key: Awaited<'_>) {
+        if !self.requests.awaited.is_empty() {
+            self.review_awaiting(self.requests.awaited.get(key).to_vec());
         }
-        let all = session.subscriptions.iter().map(|record| &*record.filter);
-        let topics = all
-            .take_while(|_| filter.is_none())
-            .chain(filter)
-            .map(|filter| Awaited::Topic(filter.as_bytes()));
-        let keys = topics.chain([Awaited::Client(&session.client_id)]);
-        let calls: Vec<_> = keys.flat_map(|key| awaited.get(key)).copied().collect();
+    }
+
+    fn review_awaiting(&mut self, calls: Vec<CallId>) {
         for call in calls {
             if let Some((origin, request)) = self.requests.awaits.get(&call)
                 && !self.find_receivers(request).is_empty()

@@ -11,6 +11,7 @@ use crate::link::Item;
 use crate::parcel::Publisher;
 use crate::session::{ConnectionKey, SessionId};
 use crate::timers::Timer;
+use crate::work_budget::WorkBudget;
 
 impl Shard {
     /// The memory that a connection's next input will touch, for the caller to prefetch.
@@ -44,6 +45,10 @@ impl Shard {
         let may_read_on = connection.hold.is_active || connection.has_ended;
         connection.catch_up(&mut self.commons);
         if may_read_on && !connection.hold.is_active {
+            if let Some(list) = connection.unfinished_filters.take() {
+                self.commons.work = WorkBudget::new(self.commons.tuning.work_per_read);
+                self.work_on_filters(key.session, *list);
+            }
             self.read(key.session, &[]);
         }
     }
@@ -80,6 +85,7 @@ impl Shard {
         let connection = self.sessions[id].connected();
         let (mut input, version) = (std::mem::take(&mut connection.input), connection.version);
         let mut has_said_farewell = false;
+        self.commons.work = WorkBudget::new(self.commons.tuning.work_per_read);
         let result = input.read(bytes, self.setup.settings.max_packet_size.bytes(), |frame| {
             self.handle_frame(id, frame, version, &mut has_said_farewell)
         });
@@ -113,6 +119,11 @@ impl Shard {
             if !(is_subscribe && connection.may_join_gate(&self.commons)) {
                 return Ok(Break(()));
             }
+        }
+        if self.commons.work.is_spent() && !connection.is_leaving {
+            // Waiting for the other shards also keeps it from piling that work up for them.
+            connection.hold_until(Stage::Admitted, &mut self.commons);
+            return Ok(Break(()));
         }
         match Packet::decode_with(frame, version, self.setup.settings.strictness())? {
             Packet::Publish(publish) => return self.handle_publish(id, &publish, frame, version),

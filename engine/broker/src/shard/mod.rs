@@ -11,6 +11,7 @@ mod dispatch;
 mod events;
 mod exchange;
 mod fan_out;
+mod filter_lists;
 mod herald;
 mod input;
 mod inspect;

@@ -64,6 +64,7 @@ impl Shard {
             let aliases = self.sessions[id].connected().inbound_aliases.get_or_insert_default();
             aliased = aliases.resolve(alias, topic, &self.setup.settings)?;
             message.topic = &aliased;
+            self.commons.work.spend_on_alias(&aliased);
         } else if topic.is_empty() {
             return Err(Violation::protocol("the topic name is empty and there is no alias"));
         }

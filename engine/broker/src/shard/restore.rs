@@ -50,9 +50,9 @@ impl Shard {
                 let presence = &mut self.groups[group].presence[home.index()];
                 presence.members += 1;
                 presence.stored += 1;
-                own.into_iter().for_each(|(id, subscriber)| {
-                    self.sessions[id].memberships.push((group, subscriber))
-                });
+                if let Some((id, subscriber)) = own {
+                    self.sessions[id].memberships.insert(group, subscriber);
+                }
             } else if let Some((id, subscriber)) = own {
                 self.routes.set_subscriber(&selector, id, Some(subscriber));
             } else {

@@ -9,13 +9,13 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
 use ringmq_matching::TopicMap;
-use ringmq_model::storage::{Change, SubscriptionRecord};
+use ringmq_model::storage::Change;
 use ringmq_model::{Author, Counter, MessageRef, Retained, ShardId, Timestamp};
 
 use super::Shard;
 use crate::link::{Item, RetainedPage, ScanKey};
 use crate::parcel::{Parcel, Publisher};
-use crate::session::{Offer, Scan, SessionId};
+use crate::session::{Connection, Offer, SessionId};
 
 /// The topics that one page may look at, and that one turn may expire.
 const STEPS_MAX: usize = 4096;
@@ -116,28 +116,21 @@ impl Shard {
         RetainedPage { messages, next }
     }
 
-    pub(super) fn start_scan(&mut self, id: SessionId, subscription: SubscriptionRecord) {
-        let serial = self.fresh_serial();
-        self.sessions[id].scans.push_back(Scan {
-            serial,
-            subscription,
-            after: None,
-            is_asked: false,
-        });
-    }
-
     pub(super) fn ask_for_retained(&mut self, id: SessionId) {
         let session = &mut self.sessions[id];
         let (bytes_max, mut pages) = (self.commons.page_bytes(), Vec::new());
         let has_room = session.outbox.paced_bytes < usize::from(PAGES_AT_ONCE) * bytes_max;
-        let Some(connection) = session.connection.as_mut().filter(|_| has_room) else { return };
-        let due = session.scans.iter_mut().take(PAGES_AT_ONCE.into()).filter(|scan| !scan.is_asked);
-        for scan in due.take((PAGES_AT_ONCE - connection.pages_asked).into()) {
+        // Retained messages follow their SUBACK.
+        let is_ready = |it: &&mut Connection| has_room && it.unfinished_filters.is_none();
+        let Some(connection) = session.connection.as_mut().filter(is_ready) else { return };
+        let due =
+            session.scans.iter_mut().take(PAGES_AT_ONCE.into()).filter(|(_, scan)| !scan.is_asked);
+        for (&serial, scan) in due.take((PAGES_AT_ONCE - connection.pages_asked).into()) {
             connection.pages_asked += 1;
             scan.is_asked = true;
             let (head, _) = scan.subscription.split();
             pages.push((
-                ScanKey { session: id, serial: scan.serial },
+                ScanKey { session: id, serial },
                 Box::<[u8]>::from(head.as_bytes()),
                 scan.after.clone(),
             ));
@@ -158,10 +151,7 @@ impl Shard {
             connection.pages_served = connection.pages_served.saturating_add(1);
             self.yielded.push(connection.key);
         }
-        let Some(index) = session.scans.iter().position(|scan| scan.serial == key.serial) else {
-            return;
-        };
-        let scan = &mut session.scans[index];
+        let Some(scan) = session.scans.get_mut(key.serial) else { return };
         scan.is_asked = false;
         // The page is asked for again when the client is back.
         if session.connection.is_none() {
@@ -170,10 +160,7 @@ impl Shard {
         let record = scan.subscription.clone();
         match &page.next {
             Some(next) => scan.after = Some(next.clone()),
-            None => drop(session.scans.remove(index)),
-        }
-        if session.scans.is_empty() {
-            session.scans = Default::default();
+            None => session.scans.end(&record.filter),
         }
         // They ignore the subscription's expression, and always have the flag set [MQTT-3.3.1-9].
         for (message, author) in &page.messages {

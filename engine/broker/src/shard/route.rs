@@ -60,6 +60,7 @@ impl Shard {
         } else {
             Counter::NoSubscribers
         });
+        commons.work.spend_on_match(matches.steps, matches.groups.len());
         FanOut { routes, sessions, commons, burst }.deliver(&matches, parcel);
         for shard in matches.remote.iter() {
             self.links.send_message(shard, parcel, Item::Publish);

@@ -25,7 +25,7 @@ impl Shard {
         let group_id = self.groups.find_or_add(name, &mut self.routes);
         let (session, group) = (&mut self.sessions[id], &mut self.groups[group_id]);
         let count_before = session.memberships.len();
-        session.memberships.retain(|(other, _)| *other != group_id);
+        session.memberships.remove(&group_id);
         session.memberships.extend(subscriber.map(|subscriber| (group_id, subscriber)));
         let change = session.memberships.len() as i32 - count_before as i32;
 
@@ -103,7 +103,7 @@ impl Shard {
     }
 
     fn count_as_congested(&mut self, id: SessionId, change: i32) {
-        for (group, _) in self.sessions[id].memberships.clone() {
+        for group in self.sessions[id].memberships.clone().into_keys() {
             self.edit_presence(group, |presence| {
                 presence.congested = presence.congested.wrapping_add_signed(change)
             });

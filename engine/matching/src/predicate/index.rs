@@ -120,12 +120,15 @@ impl<T> PredicateIndex<T> {
         self.nodes.iter().filter_map(|(_, node)| node.value.as_ref())
     }
 
-    /// Visits the value of each expression that holds, once.
-    pub fn for_each_match<'a>(&'a self, facts: &Facts, mut visit: impl FnMut(&'a T)) {
+    /// Visits the value of each expression that holds, once. Returns the steps taken.
+    pub fn for_each_match<'a>(&'a self, facts: &Facts, mut visit: impl FnMut(&'a T)) -> usize {
+        let mut steps = 0;
         let mut pending = SmallVec::<[&SmallMap<Branch>; 32]>::new();
         let mut next = self.nodes.get(ROOT).and_then(|root| root.branches.as_deref());
         while let Some(branches) = next {
+            steps += branches.len().min(facts.len());
             let mut arrive = |node: NodeId| {
+                steps += 1;
                 let node = &self.nodes[node];
                 if let Some(value) = &node.value {
                     visit(value);
@@ -150,6 +153,7 @@ impl<T> PredicateIndex<T> {
             }
             next = pending.pop();
         }
+        steps
     }
 
     fn find(&self, expression: &Expression) -> Option<NodeId> {

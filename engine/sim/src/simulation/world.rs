@@ -135,6 +135,7 @@ pub fn pick_setup(dice: &mut Dice) -> Setup {
             page_bytes: dice.pick(&[1, 400, tuning.page_bytes]),
             shared_payload_bytes_min: dice.pick(&[1, 100, tuning.shared_payload_bytes_min]),
             burst_subscribers_min: dice.pick(&[1, 1, 2, tuning.burst_subscribers_min]),
+            work_per_read: dice.pick(&[1, 100, tuning.work_per_read]),
         },
         settings: MqttSettings {
             subscription_message_filter: Switch::Enable,

@@ -9,8 +9,8 @@ use ringmq_access::Identity;
 use ringmq_codec::{Ack, AckKind, FrameReader, PacketId, ReasonCode, Version, WireBuffer};
 use ringmq_model::{ConnectionId, MqttSettings, Timestamp};
 
-use super::SessionId;
 use super::aliases::{InboundAliases, OutboundAliases};
+use super::{FilterList, SessionId};
 use crate::Hello;
 use crate::commons::Commons;
 use crate::fence::{FenceId, Lane, Stage, Staged, Waiter};
@@ -35,6 +35,8 @@ pub struct Connection {
     pub wants_reason_strings: bool,
 
     pub input: FrameReader,
+    /// A packet that is partly handled. The connection is held meanwhile.
+    pub unfinished_filters: Option<Box<FilterList>>,
     pub inbound_aliases: Option<Box<InboundAliases>>,
     pub last_heard: Timestamp,
     pub hold: Hold,
@@ -99,6 +101,7 @@ impl Connection {
             packet_size_max: hello.packet_size_max,
             wants_reason_strings: hello.wants_reason_strings,
             input: FrameReader::default(),
+            unfinished_filters: None,
             inbound_aliases: None,
             last_heard: now,
             hold: Hold::default(),
@@ -233,6 +236,7 @@ impl Connection {
     pub fn may_join_gate(&self, commons: &Commons) -> bool {
         self.gate.is_some_and(|(_, fence)| fence == commons.fences.open())
             && !self.hold.awaits_output
+            && self.unfinished_filters.is_none()
     }
 
     /// Writes the acknowledgements that are due, and lifts the gate and the hold if they are over.
