@@ -35,6 +35,7 @@ pub(crate) trait Backend: Send + 'static {
     }
 
     /// Hands what was applied to the kernel, as one whole. False if there was nothing to write.
+    /// This and `sync` may be called again after a lack of room.
     fn write(&mut self) -> Result<bool> {
         Ok(false)
     }

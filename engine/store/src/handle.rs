@@ -31,7 +31,8 @@ impl Store {
         match settings.mode {
             Mode::Memory => Self::new(MemoryStore::default(), Recovered::default(), settings),
             Mode::Sync | Mode::Periodic => {
-                let (disk, recovered) = Disk::open(directory)?;
+                let (mut disk, recovered) = Disk::open(directory)?;
+                disk.begin_holding_room(settings.quota().0)?;
                 Self::new(disk, recovered, settings)
             }
         }

@@ -188,6 +188,14 @@ impl Ledger {
         })
     }
 
+    /// The entries that [`take_old_entries`](Self::take_old_entries) would leave.
+    pub fn young_entries(&self, arrival_end: u64) -> impl Iterator<Item = (QueueId, Entry)> {
+        self.queues.iter().flat_map(move |(&id, queue)| {
+            let young = queue.slots.iter().filter(move |slot| slot.arrival >= arrival_end);
+            young.map(move |slot| (id, self.bodies.entry(slot)))
+        })
+    }
+
     /// Takes out the entries that came before the intake reached `arrival_end`, in order.
     pub fn take_old_entries(&mut self, arrival_end: u64) -> Vec<(QueueId, Entry)> {
         let mut queues: Vec<_> =

@@ -62,6 +62,6 @@ impl Backend for MemoryStore {
     }
 
     fn usage(&mut self) -> Result<Usage> {
-        Ok(Usage { size: self.size(), workspace: 0, disk: None })
+        Ok(Usage { size: self.size(), workspace: 0, disk: None, lacks_room: false })
     }
 }

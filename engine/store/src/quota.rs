@@ -11,12 +11,24 @@ pub(crate) struct Usage {
     /// What checkpoints and merges may write before they can delete anything.
     pub workspace: u64,
     pub disk: Option<DiskSpace>,
+    /// The disk has refused a write. A disk quota and a lack of inodes show only in this way.
+    pub lacks_room: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct DiskSpace {
     pub total: u64,
     pub free: u64,
+}
+
+impl DiskSpace {
+    /// `None` for figures that cannot be true, which some FUSE and network file systems give.
+    pub fn from_blocks(block_size: u64, total: u64, free: u64) -> Option<Self> {
+        // A count that has gone below zero.
+        let free = if free > u64::MAX / 2 && total <= u64::MAX / 2 { 0 } else { free };
+        let [total, free] = [total, free].map(|blocks| blocks.saturating_mul(block_size));
+        (total > 0 && free <= total).then_some(Self { total, free })
+    }
 }
 
 #[derive(Debug)]
@@ -41,16 +53,18 @@ impl Quota {
     pub fn update(&mut self, usage: Usage) -> bool {
         self.capacity = usage.disk.map_or(self.size_max, |disk| {
             let reserve = self.reserve.unwrap_or(RESERVE_DEFAULT_MAX.min(disk.total / 20));
-            self.size_max.min((usage.size + disk.free).saturating_sub(reserve))
+            self.size_max.min(usage.size.saturating_add(disk.free).saturating_sub(reserve))
         });
         // One margin takes the commits that are under way. The second keeps the state from flapping.
         let margins = MARGIN_MAX.min(self.capacity / 16) * if self.is_full { 2 } else { 1 };
         let was_full = self.is_full;
-        self.is_full = usage.size + usage.workspace + margins >= self.capacity;
+        self.is_full = usage.lacks_room || usage.size + usage.workspace + margins >= self.capacity;
         match (was_full, self.is_full) {
             (false, true) => tracing::warn!(
                 size = usage.size,
-                limit = if self.capacity < self.size_max {
+                limit = if usage.lacks_room {
+                    "the room on the disk"
+                } else if self.capacity < self.size_max {
                     "store.min_free_space"
                 } else {
                     "store.max_size"
@@ -71,7 +85,7 @@ mod tests {
     const MB: u64 = 1 << 20;
 
     fn on_disk(total: u64, free: u64) -> Usage {
-        Usage { size: MB, workspace: MB, disk: Some(DiskSpace { total, free }) }
+        Usage { size: MB, workspace: MB, disk: Some(DiskSpace { total, free }), lacks_room: false }
     }
 
     #[test]
@@ -85,8 +99,22 @@ mod tests {
     }
 
     #[test]
+    fn a_file_system_with_odd_figures_is_bounded_by_the_quota_alone() {
+        let is_full = |(block_size, total, free)| {
+            let disk = DiskSpace::from_blocks(block_size, total, free);
+            Quota::new(&StoreSettings::default(), Usage { disk, ..on_disk(0, 0) }).is_full
+        };
+        for odd in [(4096, 0, 0), (0, MB, MB), (512, 1, 2), (4096, 0, MB), (MB, u64::MAX, u64::MAX)]
+        {
+            assert!(!is_full(odd), "{odd:?}");
+        }
+        assert!(is_full((4096, MB, 0)) && is_full((4096, MB, -5_i64 as u64)));
+    }
+
+    #[test]
     fn a_full_store_needs_more_room_to_reopen_than_it_had_when_it_closed() {
-        let usage = |size| Usage { size: size * MB, workspace: 10 * MB, disk: None };
+        let usage =
+            |size| Usage { size: size * MB, workspace: 10 * MB, disk: None, lacks_room: false };
         let settings = StoreSettings { mode: crate::Mode::Memory, ..StoreSettings::default() };
         let mut quota = Quota::new(&settings, usage(0));
         let states = [229, 230, 229, 214, 213, 229].map(|size| {

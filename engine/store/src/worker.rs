@@ -11,7 +11,7 @@ use ringmq_model::storage::{Commit, Fetch, StoreEvent};
 
 use crate::backend::Backend;
 use crate::deadline::earliest;
-use crate::error::Result;
+use crate::error::{Result, unless_fatal};
 use crate::quota::Quota;
 use crate::sweep::Sweeper;
 use crate::{Mode, StoreSettings, StoreStats};
@@ -24,6 +24,8 @@ const FETCH_TIME: Duration = Duration::from_millis(2);
 const GROUP_CHANGES_MAX: usize = 16_384;
 /// How often a full store looks for space that others have freed.
 const FULL_RECHECK: Duration = Duration::from_secs(1);
+/// How often the journal is tried again while the disk has no room for it.
+const WRITE_RETRY: Duration = Duration::from_millis(100);
 
 pub(crate) enum Input {
     Commit(ShardId, Commit),
@@ -42,6 +44,8 @@ pub(crate) struct Worker {
     untold: Vec<Option<u64>>,
     /// Set while something is written and not synced.
     sync_at: Option<Instant>,
+    /// The journal has found no room. Until it does, nothing is reported as synced or fetched.
+    is_stalled: bool,
     fetches: VecDeque<(ShardId, Fetch)>,
     sweeper: Sweeper,
     stats: StoreStats,
@@ -73,6 +77,7 @@ impl Worker {
             notify,
             untold: vec![None; shard_count],
             sync_at: None,
+            is_stalled: false,
             fetches: VecDeque::new(),
             sweeper,
             stats,
@@ -88,12 +93,15 @@ impl Worker {
             };
             let group = self.apply_group(first.into_iter().chain(inputs.try_iter()));
             self.stats.expired_entries += self.sweeper.step(&mut *self.backend)?;
-            self.write(&group)?;
+            let written = unless_fatal(self.write(&group))?;
+            self.note_stall(written);
             // Before `Synced`, which lets the shards send more.
             self.check_quota()?;
             published.lock().expect("no holder panics").clone_from(&self.stats);
-            self.tell_synced();
-            self.answer_fetches(group.is_last)?;
+            if !self.is_stalled {
+                self.tell_synced();
+                self.answer_fetches(group.is_last)?;
+            }
             if group.is_last {
                 return self.backend.close();
             }
@@ -136,6 +144,18 @@ impl Worker {
         Ok(())
     }
 
+    fn note_stall(&mut self, written: Result<()>) {
+        match (&written, self.is_stalled) {
+            (Err(error), false) => tracing::error!("stored sessions wait for the disk: {error}"),
+            (Ok(()), true) => tracing::info!("the store writes its journal again"),
+            _ => {}
+        }
+        self.is_stalled = written.is_err();
+        if self.is_stalled {
+            self.sync_at = Some(Instant::now());
+        }
+    }
+
     fn check_quota(&mut self) -> Result<()> {
         let usage = self.backend.usage()?;
         if self.quota.update(usage) {
@@ -170,6 +190,9 @@ impl Worker {
     }
 
     fn own_deadline(&mut self) -> Option<Instant> {
+        if self.is_stalled {
+            return Some(Instant::now() + WRITE_RETRY);
+        }
         let fetch = (!self.fetches.is_empty()).then(Instant::now);
         let recheck = self.quota.is_full.then(|| Instant::now() + FULL_RECHECK);
         let sweep = self.sweeper.deadline(&mut *self.backend);

@@ -2,13 +2,14 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
 use rustix::io::Errno;
 
-use crate::error::{Result, StoreError};
+use crate::error::{Result, StoreError, unless_fatal};
 use crate::quota::DiskSpace;
 
 const FILE_MODE: u32 = 0o600;
@@ -41,22 +42,26 @@ impl Handle {
     fn open(path: PathBuf, options: &OpenOptions) -> Result<Self> {
         let mut has_warned = false;
         loop {
-            let cause = match options.open(&path) {
-                Ok(file) => return Ok(Self { file, path }),
-                Err(cause) => cause,
-            };
-            if !matches!(Errno::from_io_error(&cause), Some(Errno::MFILE | Errno::NFILE)) {
-                return Err(failure("open", &path, cause));
+            match attempt("open", &path, || options.open(&path)) {
+                Err(StoreError::Io { cause, .. })
+                    if matches!(
+                        Errno::from_io_error(&cause),
+                        Some(Errno::MFILE | Errno::NFILE)
+                    ) => {}
+                opened => return opened.map(|file| Self { file, path }),
             }
             if !std::mem::replace(&mut has_warned, true) {
-                tracing::warn!(?path, "the store is waiting for a free file descriptor");
+                tracing::warn!(
+                    "the store waits for a free file descriptor to open {}; raise ulimit -n",
+                    path.display()
+                );
             }
             std::thread::sleep(DESCRIPTOR_RETRY);
         }
     }
 
-    fn check<T>(&self, action: &'static str, result: io::Result<T>) -> Result<T> {
-        result.map_err(|cause| failure(action, &self.path, cause))
+    fn check<T>(&self, action: &'static str, call: impl FnOnce() -> io::Result<T>) -> Result<T> {
+        attempt(action, &self.path, call)
     }
 
     pub fn damaged(&self, problem: impl Into<String>) -> StoreError {
@@ -64,7 +69,7 @@ impl Handle {
     }
 
     pub fn length(&self) -> Result<u64> {
-        Ok(self.check("examine", self.file.metadata())?.len())
+        Ok(self.check("examine", || self.file.metadata())?.len())
     }
 
     pub fn expect_length(&self, expected: u64) -> Result<()> {
@@ -77,7 +82,7 @@ impl Handle {
     /// Replaces the content of `buffer`.
     pub fn read_at(&self, offset: u64, length: u64, buffer: &mut Vec<u8>) -> Result<()> {
         buffer.resize(length as usize, 0);
-        self.check("read", self.file.read_exact_at(buffer, offset))
+        self.check("read", || self.file.read_exact_at(buffer, offset))
     }
 
     pub fn read_all(&self) -> Result<Vec<u8>> {
@@ -87,15 +92,28 @@ impl Handle {
     }
 
     pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.check("write", self.file.write_all_at(bytes, offset))
+        self.check("write", || self.file.write_all_at(bytes, offset))
     }
 
+    /// Takes the blocks for later writes, and leaves the file's length as it is. Fails only for
+    /// lack of room, as not every file system can do this.
+    pub fn allocate(&self, offset: u64, length: u64) -> Result<()> {
+        let call = || Ok(fallocate(&self.file, FallocateFlags::KEEP_SIZE, offset, length)?);
+        unless_fatal(self.check("set aside room for", call)).unwrap_or(Ok(()))
+    }
+
+    /// The bytes of the disk that the file takes.
+    pub fn allocated(&self) -> Result<u64> {
+        Ok(self.check("examine", || self.file.metadata())?.blocks().saturating_mul(512))
+    }
+
+    /// Also frees the blocks that were allocated past `length`.
     pub fn truncate(&self, length: u64) -> Result<()> {
-        self.check("truncate", self.file.set_len(length))
+        self.check("truncate", || self.file.set_len(length))
     }
 
     pub fn sync(&self) -> Result<()> {
-        self.check("sync", self.file.sync_data())
+        self.check("sync", || self.file.sync_data())
     }
 
     pub fn make_private(&self) -> Result<()> {
@@ -103,10 +121,10 @@ impl Handle {
     }
 
     fn set_mode(&self, mode: u32) -> Result<()> {
-        if self.check("examine", self.file.metadata())?.permissions().mode() & 0o777 == mode {
+        if self.check("examine", || self.file.metadata())?.permissions().mode() & 0o777 == mode {
             return Ok(());
         }
-        self.check("restrict", self.file.set_permissions(Permissions::from_mode(mode)))
+        self.check("restrict", || self.file.set_permissions(Permissions::from_mode(mode)))
     }
 }
 
@@ -170,8 +188,8 @@ impl Directory {
         let path = std::path::absolute(path).map_err(|cause| failure("create", path, cause))?;
         if let Some(parent) = path.parent().filter(|_| !path.exists()) {
             let parent = Self::create(parent)?;
-            let made = DirBuilder::new().recursive(true).mode(DIRECTORY_MODE).create(&path);
-            made.map_err(|cause| failure("create", &path, cause))?;
+            let make = || DirBuilder::new().recursive(true).mode(DIRECTORY_MODE).create(&path);
+            attempt("create", &path, make)?;
             parent.sync()?;
         }
         Self::open(path)
@@ -192,8 +210,8 @@ impl Directory {
     /// The numbers of the files with this extension, in order.
     pub fn numbers(&self, extension: &str) -> Result<Vec<u64>> {
         let mut numbers = Vec::new();
-        for entry in self.0.check("list", fs::read_dir(self.path()))? {
-            let path = self.0.check("list", entry)?.path();
+        for entry in self.0.check("list", || fs::read_dir(self.path()))? {
+            let path = self.0.check("list", || entry)?.path();
             let number = path.file_stem().and_then(|stem| stem.to_str()?.parse().ok());
             numbers.extend(number.filter(|&number| path == self.numbered(number, extension)));
         }
@@ -202,13 +220,12 @@ impl Directory {
     }
 
     pub fn sync(&self) -> Result<()> {
-        self.0.check("sync", self.0.file.sync_all())
+        self.0.check("sync", || self.0.file.sync_all())
     }
 
-    /// Renames a file of this directory, durably.
+    /// Renames a file of this directory. That is durable once the directory is synced.
     pub fn rename(&self, from: &str, to: &str) -> Result<()> {
-        self.0.check("rename a file in", fs::rename(self.join(from), self.join(to)))?;
-        self.sync()
+        self.0.check("rename a file in", || fs::rename(self.join(from), self.join(to)))
     }
 
     /// Writes a small file and makes it durable, along with the names of all its siblings.
@@ -230,18 +247,17 @@ impl Directory {
 
     /// A forked child shares the lock until it executes, so closing alone may release it late.
     pub fn unlock(&self) -> Result<()> {
-        self.0.check("unlock", self.0.file.unlock())
+        self.0.check("unlock", || self.0.file.unlock())
     }
 
     pub fn make_private(&self) -> Result<()> {
         self.0.set_mode(DIRECTORY_MODE)
     }
 
-    pub fn space(&self) -> Result<DiskSpace> {
-        let found = rustix::fs::fstatvfs(&self.0.file).map_err(io::Error::from);
-        let found = self.0.check("find the free space of", found)?;
-        let bytes = |blocks: u64| blocks.saturating_mul(found.f_frsize);
-        Ok(DiskSpace { total: bytes(found.f_blocks), free: bytes(found.f_bavail) })
+    /// `None` if the file system does not say.
+    pub fn space(&self) -> Option<DiskSpace> {
+        let found = self.0.check("measure", || Ok(fstatvfs(&self.0.file)?)).ok()?;
+        DiskSpace::from_blocks(found.f_frsize, found.f_blocks, found.f_bavail)
     }
 }
 
@@ -250,11 +266,32 @@ pub fn numbered_name(number: u64, extension: &str) -> String {
 }
 
 pub fn remove(path: &Path) -> Result<()> {
-    fs::remove_file(path).map_err(|cause| failure("remove", path, cause))
+    attempt("remove", path, || fs::remove_file(path))
+}
+
+/// Removes a file that nothing refers to, if it is there. Should that fail, as it can on a full
+/// copy-on-write file system, the next start tries again.
+pub fn discard(path: &Path) {
+    if let Err(error) = remove(path)
+        && path.exists()
+    {
+        tracing::warn!("{error}");
+    }
 }
 
 pub fn damaged(path: &Path, problem: impl Into<String>) -> StoreError {
     StoreError::Damaged { path: path.into(), problem: problem.into() }
+}
+
+/// Makes a system call. Tests have it fail.
+fn attempt<T>(
+    action: &'static str,
+    path: &Path,
+    call: impl FnOnce() -> io::Result<T>,
+) -> Result<T> {
+    #[cfg(test)]
+    let call = || crate::tests::faults::intercept(action, path).and_then(|()| call());
+    call().map_err(|cause| failure(action, path, cause))
 }
 
 fn failure(action: &'static str, path: &Path, cause: io::Error) -> StoreError {

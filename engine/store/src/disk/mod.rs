@@ -3,19 +3,22 @@
 //! Every change is appended to the `journal`, and applied to the ledger in memory. Most entries
 //! leave the ledger again within milliseconds. Now and then a checkpoint moves what has stayed to
 //! the `index` and deletes the journal up to there; `upkeep` decides when. A start loads the index
-//! and replays the rest of the journal (`recovery`).
+//! and replays the rest of the journal (`recovery`). A full disk is met with room that is held in
+//! advance (`spare`).
 
 mod changes;
 mod encoding;
 mod files;
 mod head;
 mod index;
+mod job;
 mod journal;
 mod layers;
 mod pending;
 mod recovery;
 mod salt;
 mod segment;
+mod spare;
 #[cfg(test)]
 mod tests;
 mod upkeep;
@@ -31,9 +34,10 @@ use self::index::Index;
 use self::journal::Journal;
 use self::layers::Layers;
 use self::pending::Pending;
+use self::spare::Spare;
 use self::upkeep::Upkeep;
 use crate::backend::{Backend, Lifetime};
-use crate::error::Result;
+use crate::error::{Result, unless_fatal};
 use crate::ledger::Ledger;
 use crate::quota::{DiskSpace, Quota, Usage};
 
@@ -49,12 +53,13 @@ pub(crate) struct Disk {
     ledger: Ledger,
     pending: Pending,
     upkeep: Upkeep,
+    spare: Spare,
     space: Option<SpaceReading>,
 }
 
 #[derive(Clone, Copy)]
 struct SpaceReading {
-    disk: DiskSpace,
+    disk: Option<DiskSpace>,
     taken_at: Instant,
     store_size: u64,
 }
@@ -72,20 +77,42 @@ impl Disk {
         read(Layers { view: &view, frozen, marks: &self.pending.marks, ledger: &self.ledger })
     }
 
-    fn disk_space(&mut self, store_size: u64) -> Result<DiskSpace> {
+    fn disk_space(&mut self, store_size: u64) -> Option<DiskSpace> {
         let fresh = self.space.filter(|reading| {
             reading.taken_at.elapsed() < SPACE_AGE_MAX
                 && reading.store_size.abs_diff(store_size) < SPACE_GROWTH_MAX
         });
-        if let Some(SpaceReading { disk, store_size: size_then, .. }) = fresh {
-            return Ok(DiskSpace {
-                free: (disk.free + size_then).saturating_sub(store_size),
-                ..disk
-            });
+        let reading = *self.space.insert(fresh.unwrap_or_else(|| SpaceReading {
+            disk: self.root.space(),
+            taken_at: Instant::now(),
+            store_size,
+        }));
+        let disk = reading.disk?;
+        let free = disk.free.saturating_add(reading.store_size).saturating_sub(store_size);
+        Some(DiskSpace { free, ..disk })
+    }
+
+    /// From now on, holds room in advance for a store with this quota.
+    pub fn begin_holding_room(&mut self, size_max: u64) -> Result<()> {
+        self.spare = Spare::for_quota(&self.root, size_max);
+        self.hold_room()
+    }
+
+    fn hold_room(&mut self) -> Result<()> {
+        if self.spare.is_pausing() {
+            return Ok(());
         }
-        let disk = self.root.space()?;
-        self.space = Some(SpaceReading { disk, taken_at: Instant::now(), store_size });
-        Ok(disk)
+        let headroom = self.spare.unit();
+        let allocated = unless_fatal(self.on_journal(|journal| journal.allocate(headroom)))?;
+        if allocated.is_ok() && self.spare.is_given_up() && !self.upkeep.lacks_room() {
+            self.spare.take(&self.root)?;
+        }
+        Ok(())
+    }
+
+    fn on_journal<T>(&mut self, step: impl FnOnce(&mut Journal) -> Result<T>) -> Result<T> {
+        let result = unless_fatal(step(&mut self.journal))?;
+        result.inspect_err(|error| self.spare.give_up(&self.root, Some(error)))
     }
 }
 
@@ -114,7 +141,12 @@ impl Backend for Disk {
         // A checkpoint copies what is still alive of the journal, and a merge copies the tables and
         // then one pack at a time.
         let workspace = journal + index.table_size + index.pack_size_max;
-        Ok(Usage { size, workspace, disk: Some(self.disk_space(size)?) })
+        Ok(Usage {
+            size,
+            workspace,
+            disk: self.disk_space(size),
+            lacks_room: self.spare.is_given_up(),
+        })
     }
 
     fn is_write_due(&self) -> bool {
@@ -122,7 +154,8 @@ impl Backend for Disk {
     }
 
     fn write(&mut self) -> Result<bool> {
-        let has_written = self.journal.write()?;
+        let has_written = self.on_journal(Journal::write)?;
+        self.hold_room()?;
         if has_written {
             self.upkeep.written_at = Instant::now();
         }
@@ -130,7 +163,7 @@ impl Backend for Disk {
     }
 
     fn sync(&mut self) -> Result<()> {
-        self.journal.sync()
+        self.on_journal(Journal::sync)
     }
 
     fn tend(&mut self, quota: &Quota) -> Result<Option<Instant>> {
@@ -138,7 +171,9 @@ impl Backend for Disk {
     }
 
     fn close(&mut self) -> Result<()> {
-        self.journal.settle()?;
+        if let Err(error) = unless_fatal(self.on_journal(Journal::settle))? {
+            tracing::warn!("stopping without the changes that still wait for the disk: {error}");
+        }
         self.index.abandon_merges();
         self.upkeep.finish_checkpoint();
         self.upkeep.finish_merge();

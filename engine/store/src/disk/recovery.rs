@@ -16,6 +16,7 @@ use super::index::{Index, View};
 use super::journal::{ClosedSegments, Journal};
 use super::pending::Pending;
 use super::segment::{self, Opening, Segment};
+use super::spare::Spare;
 use super::upkeep::Upkeep;
 use crate::error::Result;
 use crate::ledger::Ledger;
@@ -41,9 +42,11 @@ impl Disk {
         let segments = Directory::open(root.join(JOURNAL))?;
         let view = Arc::clone(&index.view());
         let mut state = State::load(&view)?;
-        let (end, closed) = state.replay(&segments, head, view.segment)?;
+        let (end, tail, closed) = state.replay(&segments, head, view.segment)?;
         let recovered = state.recover(&view)?;
 
+        // The last run may have ended between making a name and syncing it.
+        root.sync()?;
         // First, as it makes durable the manifest that lets old segments go.
         index.tidy()?;
         for number in segments.numbers(segment::EXTENSION)? {
@@ -55,10 +58,11 @@ impl Disk {
         let head_file = Handle::writable(root.join(head::NAME))?;
         head_file.make_private()?;
         segments.make_private()?;
-        let journal = Journal::resume(segments, head_file, end, closed)?;
+        let spare = Spare::reclaim(&root);
+        let journal = Journal::resume(segments, head_file, end, tail, closed)?;
         let (State { ledger, pending }, index) = (state, Arc::new(index));
         let upkeep = Upkeep::new();
-        Ok((Self { root, journal, index, ledger, pending, upkeep, space: None }, recovered))
+        Ok((Self { root, journal, index, ledger, pending, upkeep, spare, space: None }, recovered))
     }
 }
 
@@ -88,17 +92,19 @@ impl State {
         Ok(state)
     }
 
-    /// Returns where the journal ends, and the segments before that one.
+    /// Returns where the journal ends, the part of it that is not known to be synced, and the
+    /// segments before the last.
     fn replay(
         &mut self,
         directory: &Directory,
         head: Head,
         first: u64,
-    ) -> Result<(Head, ClosedSegments)> {
+    ) -> Result<(Head, Vec<u8>, ClosedSegments)> {
         // Up to here each segment is known to have been opened.
         let known = first.max(head.segment);
         let last = directory.numbers(segment::EXTENSION)?.into_iter().fold(known, u64::max);
         let (mut end, mut closed) = (head, ClosedSegments::default());
+        let mut tail = Vec::new();
         let mut previous: Option<Segment> = None;
         for number in first..=last {
             let mut segment = Segment::read(directory, number, head.salt())?;
@@ -111,18 +117,19 @@ impl State {
                 return Err(segment.file.damaged("lacks its first record"));
             }
             if segment.rest() > 0 {
-                let (path, bytes) = (&segment.file.path, segment.rest());
-                tracing::warn!(?path, bytes, "dropping a write that a crash left unfinished");
+                let (path, bytes) = (segment.file.path.display(), segment.rest());
+                tracing::warn!(%path, bytes, "dropping a write that a crash left unfinished");
             }
             let Some(previous_length) = previous_length else { break };
             end = Head { segment: number, synced_length: segment.offset as u64, ..head };
+            tail = segment.tail(synced_length);
             if let Some(previous) = previous.replace(segment) {
                 previous.file.expect_length(previous_length)?;
                 closed.paths.push(previous.file.path);
                 closed.size += previous_length;
             }
         }
-        Ok((end, closed))
+        Ok((end, tail, closed))
     }
 
     /// Applies the records that are whole. Returns [`Opening::previous_length`], if there is one.

@@ -78,6 +78,11 @@ impl Segment {
         (salt.checksum(content) == header[16..20]).then_some(Record { content, synced_length })
     }
 
+    /// What was read from `offset` on.
+    pub fn tail(&self, offset: u64) -> Vec<u8> {
+        self.bytes[offset as usize..self.offset].to_vec()
+    }
+
     /// The bytes after the last record that was read.
     pub fn rest(&self) -> usize {
         self.bytes.len() - self.offset

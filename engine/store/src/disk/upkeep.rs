@@ -1,18 +1,20 @@
 //! Decides when to checkpoint and when to merge. One of each may be running, on its own thread.
 
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use ringmq_model::storage::Change;
 
 use super::Disk;
-use super::files::remove;
+use super::files::discard;
 use super::index::{BodyLocations, Merge};
+use super::job::{Job, Retry};
+use super::journal::ClosedSegments;
 use super::pending::Frozen;
 use crate::deadline::earliest;
-use crate::error::{Result, run_or_exit};
-use crate::quota::{DiskSpace, Quota};
+use crate::error::{Result, unless_fatal};
+use crate::quota::Quota;
 
 /// The memory that brings on a checkpoint. As much again is held by the one being written.
 const WEIGHT_MAX: u64 = 20 << 20;
@@ -34,16 +36,17 @@ const TABLES_MAX: usize = 96;
 const TABLE_DELAY: Duration = Duration::from_millis(25);
 /// Roughly how fast tables are merged. The pause between reclaims is a multiple of their cost.
 const MERGE_BYTES_PER_MILLISECOND: u64 = 100 << 10;
+const CHECKPOINT_RETRY: Duration = Duration::from_millis(500);
 const MERGE_RETRY: Duration = Duration::from_secs(5);
 const JOB_POLL: Duration = Duration::from_millis(10);
 
 pub struct Upkeep {
     checkpoint: Option<Checkpoint>,
-    merge: Option<(Merge, JoinHandle<bool>)>,
-    /// Set when a merge gave up for lack of space.
-    merge_retry_at: Option<Instant>,
+    checkpoint_retry: Retry,
+    merge: Option<(Merge, Job<bool>)>,
+    merge_retry: Retry,
     /// Where the last checkpoint put its messages.
-    bodies: BodyLocations,
+    bodies: Arc<BodyLocations>,
     pub written_at: Instant,
     checkpointed_at: Instant,
     /// The ledger's intake at that time.
@@ -57,8 +60,9 @@ pub struct Upkeep {
 
 struct Checkpoint {
     frozen: Arc<Frozen>,
-    journal_size: u64,
-    thread: JoinHandle<BodyLocations>,
+    closed: ClosedSegments,
+    /// `None` while it waits for room.
+    job: Option<Job<BodyLocations>>,
 }
 
 impl Upkeep {
@@ -67,8 +71,9 @@ impl Upkeep {
         Self {
             checkpoint: None,
             merge: None,
-            merge_retry_at: None,
-            bodies: BodyLocations::default(),
+            merge_retry: Retry::default(),
+            checkpoint_retry: Retry::default(),
+            bodies: Arc::default(),
             written_at: now,
             checkpointed_at: now,
             checkpointed_intake: 0,
@@ -83,20 +88,37 @@ impl Upkeep {
     }
 
     pub fn closed_journal_size(&self) -> u64 {
-        self.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.journal_size)
+        self.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.closed.size)
+    }
+
+    /// Whether a checkpoint or a merge has found no room, and none has succeeded since.
+    pub fn lacks_room(&self) -> bool {
+        self.checkpoint_retry.at().or(self.merge_retry.at()).is_some()
+    }
+
+    fn checkpoint_job(&self) -> Option<&Job<BodyLocations>> {
+        self.checkpoint.as_ref()?.job.as_ref()
     }
 
     pub fn finish_checkpoint(&mut self) {
-        if let Some(checkpoint) = self.checkpoint.take() {
-            self.bodies = join(checkpoint.thread);
+        let Some(job) = self.checkpoint.as_mut().and_then(|it| it.job.take()) else { return };
+        match job.join() {
+            Ok(bodies) => {
+                (self.checkpoint, self.bodies) = (None, Arc::new(bodies));
+                self.checkpoint_retry.clear();
+            }
+            Err(error) => self.checkpoint_retry.schedule(CHECKPOINT_RETRY, Some(&error)),
         }
     }
 
     pub fn finish_merge(&mut self) {
-        let Some((merge, thread)) = self.merge.take() else { return };
-        if !join(thread) {
-            self.merge_retry_at = Some(Instant::now() + MERGE_RETRY);
-        } else if let Merge::Reclaim { is_thorough } = merge {
+        let Some((merge, job)) = self.merge.take() else { return };
+        let outcome = job.join();
+        if !matches!(outcome, Ok(true)) {
+            return self.merge_retry.schedule(MERGE_RETRY, outcome.err().as_ref());
+        }
+        self.merge_retry.clear();
+        if let Merge::Reclaim { is_thorough } = merge {
             (self.reclaimed_at, self.is_tight) = (Instant::now(), is_thorough);
         }
     }
@@ -106,7 +128,7 @@ impl Upkeep {
             self.finish_merge();
         }
         for _ in TABLES_USUAL..table_count {
-            if self.merge.as_ref().is_some_and(|(_, thread)| !thread.is_finished()) {
+            if self.merge.as_ref().is_some_and(|(_, job)| !job.has_ended()) {
                 thread::sleep(TABLE_DELAY);
             }
         }
@@ -114,8 +136,8 @@ impl Upkeep {
 
     /// Returns whether there was a job that had ended.
     fn collect_ended(&mut self) -> bool {
-        let has_checkpointed = self.checkpoint.as_ref().is_some_and(|it| it.thread.is_finished());
-        let has_merged = self.merge.as_ref().is_some_and(|(_, thread)| thread.is_finished());
+        let has_checkpointed = self.checkpoint_job().is_some_and(Job::has_ended);
+        let has_merged = self.merge.as_ref().is_some_and(|(_, job)| job.has_ended());
         if has_checkpointed {
             self.finish_checkpoint();
         }
@@ -131,7 +153,8 @@ impl Disk {
         let now = Instant::now();
         // The size has changed, so the quota is to be looked at again.
         let mut deadline = self.upkeep.collect_ended().then_some(now);
-        let limit = LIMIT_MIN.max(quota.capacity / CAPACITY_SHARE);
+        // A full disk leaves no capacity, but the spare files have room for a fair checkpoint.
+        let limit = LIMIT_MIN.max(quota.capacity / CAPACITY_SHARE).max(self.spare.unit() / 2);
         let weight_max = WEIGHT_MAX.min(limit);
         // The youngest entries are likely to leave in a moment, so they stay out of the index.
         let young_weight = weight_max / 4;
@@ -140,29 +163,36 @@ impl Disk {
         let intake = self.ledger.bodies.intake - self.upkeep.checkpointed_intake;
         let is_heavy =
             self.weight() >= weight_max && intake + self.pending.weight() >= young_weight;
-        if is_heavy || self.journal.growth() >= JOURNAL_MAX.min(limit) {
+        if self.upkeep.checkpoint_retry.at().is_none()
+            && (is_heavy || self.journal.growth() >= JOURNAL_MAX.min(limit))
+        {
             self.begin_checkpoint(young_weight)?;
         }
-        match self.tidying_due(quota.is_full, limit) {
+        let due = self.upkeep.checkpoint_retry.at().or(self.tidying_due(quota.is_full, limit));
+        match due.filter(|_| self.upkeep.checkpoint_job().is_none()) {
             Some(due) if due <= now => self.begin_checkpoint(0)?,
             due => deadline = earliest(deadline, due),
         }
         match self.reclaim_due(quota.is_full) {
             Some(due) if due <= now => {
-                if self.pending.removals > 0 && self.upkeep.checkpoint.is_none() {
+                if self.reclaimable_pending() > 0 && self.upkeep.checkpoint.is_none() {
                     self.begin_checkpoint(young_weight)?;
                 }
-                let frozen = self.upkeep.frozen().map(|frozen| frozen.segment);
+                let frozen = self.upkeep.checkpoint_job().and(self.upkeep.frozen());
+                let frozen = frozen.map(|frozen| frozen.segment);
                 self.upkeep.reclaim_after = Some(frozen.unwrap_or(0));
             }
             due => deadline = earliest(deadline, due),
         }
-        self.upkeep.merge_retry_at.take_if(|at| *at <= now);
-        deadline = earliest(deadline, self.upkeep.merge_retry_at);
         if let Some(merge) = self.next_merge(quota.is_full) {
             self.begin_merge(merge);
         }
-        let is_busy = self.upkeep.checkpoint.is_some() || self.upkeep.merge.is_some();
+        if self.upkeep.lacks_room() && !self.spare.is_given_up() {
+            self.spare.give_up(&self.root, None);
+            deadline = Some(now);
+        }
+        // A retry needs no deadline, as the store is full meanwhile and so wakes by itself.
+        let is_busy = self.upkeep.checkpoint_job().is_some() || self.upkeep.merge.is_some();
         Ok(earliest(deadline, is_busy.then(|| now + JOB_POLL)))
     }
 
@@ -171,15 +201,18 @@ impl Disk {
         // A journal that holds only its opening does not shrink by being written again.
         let can_shrink = self.journal.growth() > 0 || self.weight() > 0;
         let is_worthwhile = can_shrink && self.journal.size() >= SIZE_NEGLIGIBLE.min(limit / 4);
-        let fits =
-            self.space.is_none_or(|it| it.disk.free >= self.journal.size() + free_min(it.disk));
-        (is_worthwhile && fits && self.upkeep.checkpoint.is_none()).then(|| {
+        (is_worthwhile && self.upkeep.checkpoint.is_none()).then(|| {
             if is_full {
                 self.upkeep.checkpointed_at + FULL_PAUSE
             } else {
                 self.upkeep.written_at + QUIET_TIME
             }
         })
+    }
+
+    /// The removals that a checkpoint can bring to the index.
+    fn reclaimable_pending(&self) -> u64 {
+        if self.upkeep.checkpoint_retry.at().is_some() { 0 } else { self.pending.removals }
     }
 
     /// When to merge all tables, and so find out which messages nobody holds.
@@ -189,7 +222,7 @@ impl Disk {
             return None;
         }
         let index = self.index.view().totals;
-        let removals = index.removals + self.pending.removals;
+        let removals = index.removals + self.reclaimable_pending();
         let (pause_min, cost_factor) = if is_full && (removals > 0 || !is_tight) {
             (FULL_PAUSE, 2)
         } else if removals == 0 || index.size < SIZE_NEGLIGIBLE {
@@ -206,8 +239,11 @@ impl Disk {
     }
 
     fn next_merge(&mut self, is_full: bool) -> Option<Merge> {
-        if self.upkeep.merge.is_some() || self.upkeep.merge_retry_at.is_some() {
+        if self.upkeep.merge.is_some() {
             return None;
+        }
+        if let Some(at) = self.upkeep.merge_retry.at() {
+            return (at <= Instant::now()).then_some(Merge::Reclaim { is_thorough: true });
         }
         let view = self.index.view();
         match self.upkeep.reclaim_after.take_if(|segment| *segment <= view.segment) {
@@ -217,57 +253,53 @@ impl Disk {
     }
 
     /// Leaves the latest `young_weight` of intake in the ledger. First waits for the checkpoint
-    /// before, which is what slows the shards when the index cannot keep up.
+    /// before, which is what slows the shards when the index cannot keep up. If that one found no
+    /// room, it is tried again instead.
     pub(super) fn begin_checkpoint(&mut self, young_weight: u64) -> Result<()> {
         self.upkeep.finish_checkpoint();
+        if let Err(error) = unless_fatal(self.try_checkpoint(young_weight))? {
+            self.upkeep.checkpoint_retry.schedule(CHECKPOINT_RETRY, Some(&error));
+        }
+        Ok(())
+    }
+
+    fn try_checkpoint(&mut self, young_weight: u64) -> Result<()> {
+        let checkpoint = match self.upkeep.checkpoint.take() {
+            Some(waiting) => waiting,
+            None => self.freeze(young_weight)?,
+        };
+        let Checkpoint { frozen, closed, job } = self.upkeep.checkpoint.insert(checkpoint);
+        self.journal.confirm()?;
+        let (index, bodies) = (self.index.clone(), self.upkeep.bodies.clone());
+        let (frozen, segments) = (frozen.clone(), closed.paths.clone());
+        *job = Some(Job::spawn("store-checkpoint", move || {
+            let bodies = index.add(&frozen, &bodies)?;
+            segments.iter().for_each(|path| discard(path));
+            Ok(bodies)
+        }));
+        Ok(())
+    }
+
+    /// Begins a segment, and sets aside what the earlier ones hold. A failure changes nothing.
+    fn freeze(&mut self, young_weight: u64) -> Result<Checkpoint> {
         let table_count = self.index.view().tables.len();
         self.upkeep.give_way_to_merge(table_count);
         let ledger = &mut self.ledger;
         let arrival_end = ledger.bodies.intake.saturating_sub(young_weight);
-        let segment = self.journal.segment_number() + 1;
-        let frozen = Arc::new(self.pending.freeze(ledger, arrival_end, segment));
-        let carried = ledger.queues.iter().flat_map(|(&queue, held)| {
-            let entries = held.slots.iter().map(|slot| ledger.bodies.entry(slot));
-            entries.map(move |entry| Change::Enqueue { queue, entry })
-        });
-        let closed = self.journal.rotate(ledger.unrouted(), carried)?;
-
-        let (index, mut bodies) = (self.index.clone(), std::mem::take(&mut self.upkeep.bodies));
-        let (input, journal_size) = (frozen.clone(), closed.size);
-        let thread = spawn("store-checkpoint", move || {
-            index.add(&input, &mut bodies)?;
-            closed.paths.iter().try_for_each(|path| remove(path))?;
-            Ok(bodies)
-        });
-        self.upkeep.checkpoint = Some(Checkpoint { frozen, journal_size, thread });
+        let carried = ledger.young_entries(arrival_end);
+        let carried = carried.map(|(queue, entry)| Change::Enqueue { queue, entry });
+        let closed = self.journal.rotate(ledger.unrouted(), carried, self.spare.unit())?;
+        let frozen = self.pending.freeze(ledger, arrival_end, self.journal.segment_number());
         self.upkeep.checkpointed_at = Instant::now();
         self.upkeep.checkpointed_intake = ledger.bodies.intake;
-        Ok(())
+        Ok(Checkpoint { frozen: Arc::new(frozen), closed, job: None })
     }
 
     pub(super) fn begin_merge(&mut self, merge: Merge) {
         self.upkeep.finish_merge();
-        let (index, free_min) = (self.index.clone(), self.space.map_or(0, |it| free_min(it.disk)));
-        let thread = spawn("store-merge", move || index.merge(merge, free_min));
-        self.upkeep.merge = Some((merge, thread));
+        // A merge can wait, so it never takes the disk's last blocks.
+        let (index, free_min) = (self.index.clone(), self.spare.unit());
+        let job = Job::spawn("store-merge", move || index.merge(merge, free_min));
+        self.upkeep.merge = Some((merge, job));
     }
-}
-
-/// If another program fills the disk, work that can wait leaves this much to the journal.
-fn free_min(disk: DiskSpace) -> u64 {
-    JOURNAL_MAX.min(disk.total / 100)
-}
-
-fn spawn<T: Send + 'static>(
-    name: &str,
-    job: impl FnOnce() -> Result<T> + Send + 'static,
-) -> JoinHandle<T> {
-    thread::Builder::new()
-        .name(name.into())
-        .spawn(|| run_or_exit(job))
-        .expect("a thread of the store starts")
-}
-
-fn join<T>(thread: JoinHandle<T>) -> T {
-    thread.join().expect("a failure of the store ends the process")
 }

@@ -1,6 +1,8 @@
 //! The store as the broker uses it: through its handle, with its threads running.
 
 mod commits;
+pub mod faults;
+mod full_disk;
 mod room;
 mod rules;
 pub mod samples;

@@ -7,10 +7,10 @@ use ahash::AHashMap;
 use ringmq_model::storage::Entry;
 use ringmq_model::{MessageId, QueueId};
 
-use super::pack::PackWriter;
+use super::pack::{self, PackWriter};
 use super::records::{BodyLocation, IndexedEntry, Key};
-use super::table::TableWriter;
-use super::{Index, View};
+use super::table::{self, TableWriter};
+use super::{Index, NewFiles, View};
 use crate::disk::encoding::Stored;
 use crate::disk::pending::{Frozen, Mark};
 use crate::error::Result;
@@ -24,26 +24,29 @@ use crate::retained::is_deletion;
 pub type BodyLocations = AHashMap<MessageId, BodyLocation>;
 
 impl Index {
-    /// `bodies` goes in as the last checkpoint's, and comes out as this one's.
-    pub fn add(&self, frozen: &Frozen, bodies: &mut BodyLocations) -> Result<()> {
-        let view = Arc::clone(&self.view());
+    /// Takes the last checkpoint's locations, and returns this one's. A failure changes nothing.
+    pub fn add(&self, frozen: &Frozen, earlier_bodies: &BodyLocations) -> Result<BodyLocations> {
+        let (view, mut files) = (Arc::clone(&self.view()), NewFiles::default());
+        let number = self.fresh_number(&mut files, table::EXTENSION);
         let mut writer = Writer {
             index: self,
             view: &view,
-            table: TableWriter::create(&view.directory, view.salt, self.fresh_number())?,
+            table: TableWriter::create(&view.directory, view.salt, number)?,
             pack: None,
-            earlier_bodies: std::mem::take(bodies),
-            bodies,
+            files,
+            earlier_bodies,
+            bodies: BodyLocations::default(),
             buffer: Vec::new(),
         };
         writer.write(frozen)?;
         let table = writer.table.finish(frozen.removals)?;
         let pack = writer.pack.map(PackWriter::finish).transpose()?;
-        self.edit(|view| {
+        self.edit(writer.files, |view| {
             (view.segment, view.first_free_id) = (frozen.segment, frozen.first_free_id);
             view.tables.push(Arc::new(table));
             view.packs.extend(pack.map(|pack| (pack.id, pack)));
-        })
+        })?;
+        Ok(writer.bodies)
     }
 }
 
@@ -52,8 +55,9 @@ struct Writer<'a> {
     view: &'a View,
     table: TableWriter,
     pack: Option<PackWriter>,
-    earlier_bodies: BodyLocations,
-    bodies: &'a mut BodyLocations,
+    files: NewFiles,
+    earlier_bodies: &'a BodyLocations,
+    bodies: BodyLocations,
     buffer: Vec<u8>,
 }
 
@@ -119,7 +123,8 @@ impl Writer<'_> {
         let pack = match &mut self.pack {
             Some(pack) => pack,
             none => {
-                let (View { directory, salt, .. }, number) = (self.view, self.index.fresh_number());
+                let View { directory, salt, .. } = self.view;
+                let number = self.index.fresh_number(&mut self.files, pack::EXTENSION);
                 none.insert(PackWriter::create(directory, *salt, number, number)?)
             }
         };

@@ -5,12 +5,11 @@ use std::sync::Arc;
 use ahash::{AHashMap, AHashSet};
 use ringmq_model::QueueId;
 
-use super::pack::{PackInfo, PackWriter};
+use super::pack::{self, PackInfo, PackWriter};
 use super::records::{BodyLocation, IndexedEntry, Key};
 use super::scan::{Record, Scan};
 use super::table::{self, TableWriter};
-use super::{Index, View};
-use crate::disk::files::remove;
+use super::{Index, NewFiles, View};
 use crate::error::Result;
 
 /// A table is merged with the newer ones once they are this many times its size.
@@ -63,7 +62,7 @@ impl Index {
         }
         let slack_parts = if is_thorough { THOROUGH_SLACK_PARTS } else { SLACK_PARTS };
         for pack in census.packs.values().filter(|pack| pack.is_partly_held()) {
-            if !self.may_go_on(free_min.saturating_add(pack.info.size))? {
+            if !self.may_go_on(free_min.saturating_add(pack.info.size)) {
                 return Ok(false);
             }
             self.shrink(pack, slack_parts)?;
@@ -71,8 +70,8 @@ impl Index {
         Ok(true)
     }
 
-    fn may_go_on(&self, free_min: u64) -> Result<bool> {
-        Ok(!self.is_closing() && self.view().directory.space()?.free >= free_min)
+    fn may_go_on(&self, free_min: u64) -> bool {
+        !self.is_closing() && self.view().directory.space().is_none_or(|disk| disk.free >= free_min)
     }
 
     /// With a census, drops what is dead and the packs that nothing points to.
@@ -87,15 +86,15 @@ impl Index {
             census.packs =
                 view.packs.iter().map(|(&id, &info)| (id, PackCensus::new(info))).collect();
         }
-        let (inputs, number) = (&view.tables[from..], self.fresh_number());
+        let (inputs, mut files) = (&view.tables[from..], NewFiles::default());
+        let number = self.fresh_number(&mut files, table::EXTENSION);
         let mut output = TableWriter::create(&view.directory, view.salt, number)?;
         let mut scan = Scan::new(inputs, Key::FIRST)?;
         let mut unchecked_bytes = CHECK_BYTES;
         while let Some(record) = scan.next_record()? {
             if unchecked_bytes >= CHECK_BYTES {
                 unchecked_bytes = 0;
-                if !self.may_go_on(free_min)? {
-                    remove(&view.directory.numbered(number, table::EXTENSION))?;
+                if !self.may_go_on(free_min) {
                     return Ok(false);
                 }
             }
@@ -106,7 +105,7 @@ impl Index {
         }
         let removals = inputs.iter().map(|table| table.info.removals).sum();
         let table = Arc::new(output.finish(if census.is_some() { 0 } else { removals })?);
-        self.edit(|edited| {
+        self.edit(files, |edited| {
             edited.tables.splice(from..view.tables.len(), [table]);
             edited.packs.retain(|id, _| !census.as_ref().is_some_and(|it| it.is_unused(*id)));
         })?;
@@ -126,13 +125,14 @@ impl Index {
         if unused_size * slack_parts < info.size {
             return Ok(());
         }
-        let mut writer =
-            PackWriter::create(&view.directory, view.salt, info.id, self.fresh_number())?;
+        let mut files = NewFiles::default();
+        let number = self.fresh_number(&mut files, pack::EXTENSION);
+        let mut writer = PackWriter::create(&view.directory, view.salt, info.id, number)?;
         for slot in info.slots().filter(|slot| pack.is_held(*slot)) {
             writer.push(slot, reader.spelling(slot)?)?;
         }
         let rewritten = writer.finish()?;
-        self.edit(|view| _ = view.packs.insert(info.id, rewritten))
+        self.edit(files, |view| _ = view.packs.insert(info.id, rewritten))
     }
 }
 

@@ -27,7 +27,7 @@ use self::table::{Table, TableInfo};
 use self::view::Totals;
 pub use self::view::{BodyReader, View};
 use super::encoding::{Stored, decode, stored_record};
-use super::files::{Directory, Handle, remove};
+use super::files::{Directory, Handle, discard};
 use super::salt::Salt;
 use crate::error::Result;
 
@@ -47,12 +47,24 @@ struct Manifest {
 stored_record!(Manifest: segment, first_free_id, next_number, tables, packs);
 
 impl Manifest {
+    /// Durable once the directory is synced.
     fn write(&self, directory: &Directory, salt: Salt) -> Result<()> {
         let mut bytes = Vec::new();
         self.put(&mut bytes);
         salt.seal(&mut bytes);
-        directory.write(NEW_MANIFEST, &bytes)?;
-        directory.rename(NEW_MANIFEST, MANIFEST)
+        let written = directory.write(NEW_MANIFEST, &bytes);
+        let renamed = written.and_then(|()| directory.rename(NEW_MANIFEST, MANIFEST));
+        renamed.inspect_err(|_| discard(&directory.join(NEW_MANIFEST)))
+    }
+}
+
+/// The files that a job is making. They are removed if it ends before a manifest lists them.
+#[derive(Default)]
+struct NewFiles(Vec<PathBuf>);
+
+impl Drop for NewFiles {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|path| discard(path));
     }
 }
 
@@ -67,7 +79,8 @@ pub struct Index {
 
 impl Index {
     pub fn create(directory: &Directory, salt: Salt, segment: u64) -> Result<()> {
-        Manifest { segment, next_number: 1, ..Manifest::default() }.write(directory, salt)
+        Manifest { segment, next_number: 1, ..Manifest::default() }.write(directory, salt)?;
+        directory.sync()
     }
 
     /// Reads and checks every file, and writes nothing.
@@ -106,7 +119,7 @@ impl Index {
             for number in view.directory.numbers(extension)? {
                 let path = view.directory.numbered(number, extension);
                 if !listed.contains(&path) {
-                    remove(&path)?;
+                    discard(&path);
                 }
             }
         }
@@ -127,12 +140,15 @@ impl Index {
         self.is_closing.load(Ordering::Relaxed)
     }
 
-    fn fresh_number(&self) -> u64 {
-        self.next_number.fetch_add(1, Ordering::Relaxed)
+    /// The number for one more of `files`.
+    fn fresh_number(&self, files: &mut NewFiles, extension: &str) -> u64 {
+        let number = self.next_number.fetch_add(1, Ordering::Relaxed);
+        files.0.push(self.view().directory.numbered(number, extension));
+        number
     }
 
     /// Changes the index durably, and then removes the files that are no longer part of it.
-    fn edit(&self, change: impl FnOnce(&mut View)) -> Result<()> {
+    fn edit(&self, mut files: NewFiles, change: impl FnOnce(&mut View)) -> Result<()> {
         let turn = self.editing.lock().expect("no holder panics");
         let mut view = View::clone(&self.view());
         let before = files_of(&view);
@@ -148,14 +164,15 @@ impl Index {
             packs: view.packs.values().copied().collect(),
         };
         manifest.write(&view.directory, view.salt)?;
+        // Should the sync fail, a crash may leave either manifest, so the files of both must stay.
+        files.0.clear();
+        view.directory.sync()?;
         let kept = files_of(&view);
         let replaced =
             std::mem::replace(&mut *self.view.write().expect("no holder panics"), Arc::new(view));
         drop((turn, replaced));
-        before
-            .union(&offered)
-            .filter(|path| !kept.contains(*path))
-            .try_for_each(|path| remove(path))
+        before.union(&offered).filter(|path| !kept.contains(*path)).for_each(|path| discard(path));
+        Ok(())
     }
 }
 

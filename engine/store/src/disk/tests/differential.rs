@@ -8,11 +8,14 @@ use ringmq_model::storage::{
     Change, Entry, Fetch, Owner, Recovered, SessionRecord, SubscriptionRecord, Terms,
 };
 use ringmq_model::{MessageId, QueueId};
+use rustix::io::Errno;
 use tempfile::{TempDir, tempdir};
 
 use super::{Disk, Image, Merge};
 use crate::MemoryStore;
 use crate::backend::Backend;
+use crate::error::unless_fatal;
+use crate::tests::faults::{Faults, needs_room};
 use crate::tests::samples::*;
 
 /// Makes changes as shards might, some of them for queues and entries that are gone.
@@ -130,12 +133,35 @@ struct Trial {
 
 impl Trial {
     fn commit(&mut self) {
+        self.apply();
+        self.disk.write().unwrap();
+    }
+
+    fn apply(&mut self) {
         for _ in 0..self.shards.random.u8(..40) {
             let change = self.shards.change(&self.model);
             self.model.apply(&change);
             self.disk.apply(&change);
         }
-        self.disk.write().unwrap();
+    }
+
+    /// Works for a while on a disk that refuses calls at random.
+    fn run_short_of_room(&mut self) {
+        let mut random = self.shards.random.fork();
+        let odds = random.u8(2..30);
+        let _faults = Faults::new(self.directory.path(), move |action, path| {
+            let may_fail = needs_room(action, path) || matches!(action, "sync" | "truncate");
+            (may_fail && random.u8(..odds) == 0).then_some(Errno::NOSPC)
+        });
+        for _ in 0..4 {
+            self.apply();
+            _ = unless_fatal(self.disk.write().and_then(|_| self.disk.sync())).unwrap();
+            self.disk.begin_checkpoint(self.shards.random.u64(..9000)).unwrap();
+            self.disk.begin_merge(Merge::Reclaim { is_thorough: true });
+            self.compare_page();
+        }
+        self.disk.upkeep.finish_checkpoint();
+        self.disk.upkeep.finish_merge();
     }
 
     fn compare_page(&mut self) {
@@ -200,6 +226,12 @@ impl Trial {
                 self.disk.close().unwrap();
                 self.reopen(&Image::of(self.directory.path()));
             }
+            15 => self.run_short_of_room(),
+            16 => {
+                self.run_short_of_room();
+                self.commit();
+                self.reopen(&Image::of(self.directory.path()));
+            }
             _ => {}
         }
         (0..3).for_each(|_| self.compare_page());
@@ -220,6 +252,7 @@ fn the_disk_store_answers_as_the_memory_store_does_across_checkpoints_merges_and
             directory,
         };
         (0..250).for_each(|_| trial.step());
+        trial.commit();
         let image = trial.settled_image();
         trial.reopen(&image);
     }

@@ -2,6 +2,7 @@
 
 mod damage;
 mod differential;
+mod failed_sync;
 mod format;
 mod space;
 
