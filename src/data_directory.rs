@@ -1,9 +1,9 @@
 //! One broker for each data directory, and how to find that broker.
 
 use std::fs::{DirBuilder, File, TryLockError};
-use std::io::{self, BufReader};
+use std::io::{self, BufReader, ErrorKind, Write};
 use std::net::SocketAddr;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -51,7 +51,7 @@ impl Addresses {
             Ok(file) if matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)) => {
                 serde_json::from_reader(BufReader::new(file)).with_context(unreadable)
             }
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            Err(error) if error.kind() != ErrorKind::NotFound => {
                 bail!("{}: {error}; run this as the broker's user", unreadable())
             }
             _ => bail!(
@@ -87,24 +87,60 @@ impl DataDirectory {
         self.path.join("store")
     }
 
-    /// The addresses can be found for as long as the result is kept.
-    pub fn announce(&self, addresses: &Addresses) -> Result<File> {
+    /// The addresses can be found for as long as the result is kept. A disk without room for them
+    /// is no reason not to serve.
+    pub fn announce(&self, addresses: &Addresses) -> Result<Option<File>> {
         let path = self.path.join(ADDRESSES_FILE);
-        let write = || -> io::Result<File> {
-            let file = NamedTempFile::new_in(&self.path)?;
+        let text = serde_json::to_string_pretty(addresses)?;
+        let replace = || -> io::Result<File> {
+            let mut file = NamedTempFile::new_in(&self.path)?;
             file.as_file().lock()?;
-            serde_json::to_writer_pretty(&file, addresses)?;
+            file.write_all(text.as_bytes())?;
             Ok(file.persist(&path)?)
         };
-        write().with_context(|| format!("cannot write {}", path.display()))
+        match replace() {
+            Err(error) if is_lack_of_room(&error) => {
+                let cure = "`ringmq ctl` cannot find this broker until it restarts with room";
+                let warn =
+                    |_: &_| tracing::warn!("the disk has no room for {}; {cure}", path.display());
+                Ok(overwrite(&path, &text).inspect_err(warn).ok())
+            }
+            replaced => {
+                replaced.map(Some).with_context(|| format!("cannot write {}", path.display()))
+            }
+        }
     }
 }
 
-/// A power cut must not take the directory away after the store has synced what is in it.
+fn is_lack_of_room(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+}
+
+/// Reuses the inode and the block of the last run's file. The lock comes last, as it tells readers
+/// that the text counts.
+fn overwrite(path: &Path, json: &str) -> io::Result<File> {
+    let mut file = File::options().write(true).open(path)?;
+    let width = file.metadata()?.len() as usize;
+    let mut padded = Vec::from(json);
+    padded.resize(width.max(json.len()), b' ');
+    file.write_all(&padded)?;
+    file.lock()?;
+    Ok(file)
+}
+
+/// A power cut must not take away the directory, or a file in it that this run relies on. The last
+/// run may have ended between making a name and syncing it, so those that exist are synced too.
 fn create_durably(path: &Path) -> io::Result<()> {
-    let path = std::path::absolute(path)?;
-    let missing_count = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
-    DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
-    let mut parents = path.ancestors().skip(1).take(missing_count);
-    parents.try_for_each(|parent| File::open(parent)?.sync_all())
+    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    let path = path.canonicalize()?;
+    let device = path.metadata()?.dev();
+    // The broker has made no directory that it cannot open, or that is on another file system.
+    let directories = path.ancestors().map_while(|ancestor| File::open(ancestor).ok());
+    directories
+        .take_while(|directory| directory.metadata().is_ok_and(|it| it.dev() == device))
+        .try_for_each(|directory| match directory.sync_all() {
+            // Some file systems cannot sync a directory, which `memory` mode does not need.
+            Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(()),
+            synced => synced,
+        })
 }
