@@ -7,7 +7,8 @@ use ringmq_model::storage::{Change, Entry, Recipient, Recovered, RecoveredQueue,
 use ringmq_model::{Message, MessageId, QueueId, Retained, Timestamp};
 
 use crate::deadline::earliest;
-use crate::queue::{Queue, Slot};
+use crate::queue::Queue;
+use crate::slots::Slot;
 
 /// Bytes of memory that an entry takes, with the spare room of its queue.
 const SLOT_WEIGHT: u64 = 128;
@@ -95,35 +96,37 @@ impl Ledger {
             }
             Change::DeleteQueue { queue: id } => {
                 if let Some(queue) = self.queues.remove(id) {
-                    queue.slots.iter().for_each(|slot| self.bodies.let_go(slot.id));
+                    queue.slots.iter_from(0).for_each(|slot| self.bodies.let_go(slot.id));
                     archive.delete_queue(*id, &queue);
                 }
             }
             Change::PutSubscription { queue, subscription } => {
-                self.update(*queue, archive, |queue| queue.put_subscription(subscription));
+                self.update(*queue, archive, |queue| {
+                    queue.subscriptions.put(Clone::clone(subscription))
+                });
             }
             Change::DeleteSubscription { queue, filter } => {
-                self.update(*queue, archive, |queue| queue.delete_subscription(filter));
+                self.update(*queue, archive, |queue| queue.subscriptions.delete(filter));
             }
             Change::PutIncoming { queue, id } => {
-                self.update(*queue, archive, |queue| queue.set_incoming(*id, true));
+                self.update(*queue, archive, |queue| _ = queue.incoming.insert(*id));
             }
             Change::DeleteIncoming { queue, id } => {
-                self.update(*queue, archive, |queue| queue.set_incoming(*id, false));
+                self.update(*queue, archive, |queue| _ = queue.incoming.remove(id));
             }
             Change::Enqueue { queue, entry } => self.enqueue(*queue, entry),
             Change::Release { queue: id, position } => {
                 let Some(queue) = self.queues.get_mut(id) else { return };
-                if let Some(index) = queue.find(*position) {
-                    queue.slots[index].is_released = true;
+                if let Some(slot) = queue.slots.get_mut(*position) {
+                    slot.is_released = true;
                 } else if queue.indexed.contains(position) {
                     archive.release(*id, *position);
                 }
             }
             Change::Dequeue { queue: id, position } => {
                 let Some(queue) = self.queues.get_mut(id) else { return };
-                if let Some(slot) = queue.remove(*position) {
-                    self.bodies.let_go(slot.id);
+                if let Some(message) = queue.slots.remove(*position) {
+                    self.bodies.let_go(message);
                 } else if queue.indexed.contains(position) {
                     archive.dequeue(*id, *position);
                 }
@@ -152,12 +155,12 @@ impl Ledger {
     }
 
     fn enqueue(&mut self, queue_id: QueueId, entry: &Entry) {
-        let Entry { position, id, is_released, ref message, ref terms } = *entry;
+        let Entry { id, ref message, ref terms, .. } = *entry;
         self.see(id.0);
         let Some(queue) = self.queues.get_mut(&queue_id) else { return };
         let arrival = self.bodies.intake;
         self.bodies.hold(id, message);
-        queue.push(Slot { position, id, terms: terms.clone(), is_released, arrival });
+        queue.slots.push(Slot::new(entry, arrival));
         if let Some(expiry) = message.view().expires_at {
             queue.note_expiry(expiry);
             self.sweep_at = earliest(self.sweep_at, queue.sweep_due());
@@ -182,16 +185,16 @@ impl Ledger {
 
     /// The entries in memory from a position on.
     pub fn entries(&self, queue: QueueId, from: u64) -> impl Iterator<Item = Entry> {
-        self.queues.get(&queue).into_iter().flat_map(move |queue| {
-            let start = queue.slots.partition_point(|slot| slot.position < from);
-            queue.slots.range(start..).map(|slot| self.bodies.entry(slot))
-        })
+        self.queues
+            .get(&queue)
+            .into_iter()
+            .flat_map(move |queue| queue.slots.iter_from(from).map(|slot| self.bodies.entry(slot)))
     }
 
     /// The entries that [`take_old_entries`](Self::take_old_entries) would leave.
     pub fn young_entries(&self, arrival_end: u64) -> impl Iterator<Item = (QueueId, Entry)> {
         self.queues.iter().flat_map(move |(&id, queue)| {
-            let young = queue.slots.iter().filter(move |slot| slot.arrival >= arrival_end);
+            let young = queue.slots.iter_from(0).filter(move |slot| slot.arrival >= arrival_end);
             young.map(move |slot| (id, self.bodies.entry(slot)))
         })
     }
@@ -199,14 +202,16 @@ impl Ledger {
     /// Takes out the entries that came before the intake reached `arrival_end`, in order.
     pub fn take_old_entries(&mut self, arrival_end: u64) -> Vec<(QueueId, Entry)> {
         let mut queues: Vec<_> =
-            self.queues.iter_mut().filter(|(_, queue)| queue.slots.capacity() > 0).collect();
+            self.queues.iter_mut().filter(|(_, queue)| queue.slots.holds_memory()).collect();
         queues.sort_unstable_by_key(|(id, _)| **id);
         let mut entries = Vec::new();
         for (&id, queue) in queues {
-            while let Some(slot) = queue.slots.pop_front_if(|slot| slot.arrival < arrival_end) {
-                entries.push((id, self.bodies.entry(&slot)));
-                self.bodies.let_go(slot.id);
-                queue.note_indexed(slot.position);
+            while let Some(slot) = queue.slots.first().filter(|slot| slot.arrival < arrival_end) {
+                let entry = self.bodies.entry(slot);
+                queue.slots.remove(entry.position);
+                self.bodies.let_go(entry.id);
+                queue.note_indexed(entry.position);
+                entries.push((id, entry));
             }
             queue.slots.shrink_to_fit();
         }
@@ -232,8 +237,8 @@ impl Ledger {
         let report = |(&id, queue): (_, &Queue)| RecoveredQueue {
             id,
             owner: Clone::clone(&queue.owner),
-            subscriptions: queue.subscriptions.clone(),
-            incoming: queue.incoming.clone(),
+            subscriptions: queue.subscriptions.to_sorted(),
+            incoming: queue.incoming.iter().copied().collect(),
             positions: queue.positions(),
         };
         let mut queues: Vec<_> = self.queues.iter().map(report).collect();

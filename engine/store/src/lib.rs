@@ -16,7 +16,9 @@ mod queue;
 mod quota;
 mod retained;
 mod settings;
+mod slots;
 mod stats;
+mod subscriptions;
 mod sweep;
 #[cfg(test)]
 mod tests;

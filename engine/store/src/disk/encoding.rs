@@ -36,7 +36,7 @@ pub fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     input.split_off(..length)
 }
 
-pub fn put_list<T: Stored>(items: &[T], out: &mut Vec<u8>) {
+fn put_list<T: Stored>(items: &[T], out: &mut Vec<u8>) {
     items.len().put(out);
     items.iter().for_each(|item| item.put(out));
 }

@@ -1,9 +1,10 @@
 //! The keys and values of tables.
 
+use ringmq_codec::PacketId;
 use ringmq_model::storage::Terms;
 use ringmq_model::{MessageId, QueueId, Timestamp};
 
-use crate::disk::encoding::{Stored, put, put_list, stored_record, take};
+use crate::disk::encoding::{Stored, put, stored_record, take};
 use crate::queue::Queue;
 
 /// The bytes of an entry's key.
@@ -73,13 +74,14 @@ stored_record!(IndexedEntry: body, id, expires_at, terms, is_released);
 /// All of a queue but its entries.
 impl Stored for Queue {
     fn put(&self, out: &mut Vec<u8>) {
-        put!(out, &self.owner);
-        put_list(&self.subscriptions, out);
-        put_list(&self.incoming, out);
+        let incoming = Vec::from_iter(self.incoming.iter().copied());
+        put!(out, &self.owner, &self.subscriptions.to_sorted(), &incoming);
     }
 
     fn take(input: &mut &[u8]) -> Option<Self> {
-        let queue = Self::new(take(input)?);
-        Some(Self { subscriptions: take(input)?, incoming: take(input)?, ..queue })
+        let mut queue = Self::new(take(input)?);
+        take::<Vec<_>>(input)?.into_iter().for_each(|record| queue.subscriptions.put(record));
+        queue.incoming.extend(take::<Vec<PacketId>>(input)?);
+        Some(queue)
     }
 }
