@@ -33,11 +33,15 @@ def disk(request, processes, tmp_path):
     return Path(f"/proc/{holder.pid}/cwd/disk")
 
 
-def start(processes, disk):
-    addresses = disk / "ringmq-data/addresses.json"
+def serve(disk):
     enter = ["nsenter", f"--target={disk.parts[2]}", "--mount", f"--wd={disk}"]
     ports = ["--mqtt", "127.0.0.1:0", "--http", "127.0.0.1:0"]
-    process = processes.start(*enter, BINARY, "serve", *ports, "--cores", four_shards())
+    return [*enter, BINARY, "serve", *ports, "--cores", four_shards()]
+
+
+def start(processes, disk):
+    addresses = disk / "ringmq-data/addresses.json"
+    process = processes.start(*serve(disk))
 
     def is_ready():
         assert process.poll() is None
@@ -184,6 +188,16 @@ def test_draining_frees_room_on_a_disk_that_nobody_else_clears(processes, disk):
         Filler(disk, "blocks").take_all()
         drain(broker, "device", publish_until_refused(publisher, 2000))
         wait_until(lambda: publisher.publish("stored", b"room again") == 0)
+
+
+@pytest.mark.parametrize("disk", ["tmpfs"], indirect=True)
+@pytest.mark.parametrize(("mode", "file"), [("sync", "head.new"), ("memory", "api-key")])
+def test_a_first_start_without_room_names_the_file_and_the_cure(disk, mode, file):
+    Filler(disk, "blocks").take_all()
+    command = [*serve(disk), "--set", f"store.mode={mode}"]
+    ended = subprocess.run(command, check=False, capture_output=True, text=True, timeout=PATIENCE)
+    assert ended.returncode == 1
+    assert file in ended.stderr and "free some space" in ended.stderr
 
 
 @pytest.mark.parametrize("disk", ["ramfs"], indirect=True)

@@ -105,7 +105,8 @@ impl Journal {
 
     /// Keeps about `headroom` bytes allocated past the end, in few calls.
     pub fn allocate(&mut self, headroom: u64) -> Result<()> {
-        let (start, end) = (self.allocated.max(self.length()), self.length() + headroom);
+        let start = self.allocated.max(self.head.synced_length + self.written as u64);
+        let end = self.length() + headroom;
         if start + headroom / 4 < end {
             self.segment.allocate(start, end - start)?;
             self.allocated = end;

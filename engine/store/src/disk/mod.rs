@@ -104,15 +104,28 @@ impl Disk {
         }
         let headroom = self.spare.unit();
         let allocated = unless_fatal(self.on_journal(|journal| journal.allocate(headroom)))?;
-        if allocated.is_ok() && self.spare.is_given_up() && !self.upkeep.lacks_room() {
+        let may_take = self.spare.is_given_up() && !self.spare.is_pausing();
+        if may_take && allocated.is_ok() && !self.upkeep.lacks_room() {
             self.spare.take(&self.root)?;
         }
         Ok(())
     }
 
-    fn on_journal<T>(&mut self, step: impl FnOnce(&mut Journal) -> Result<T>) -> Result<T> {
-        let result = unless_fatal(step(&mut self.journal))?;
-        result.inspect_err(|error| self.spare.give_up(&self.root, Some(error)))
+    /// If the step finds no room, the journal gets the first of the spare room, before another
+    /// program can take it.
+    fn on_journal<T>(&mut self, step: impl Fn(&mut Journal) -> Result<T>) -> Result<T> {
+        let error = match unless_fatal(step(&mut self.journal))? {
+            Ok(value) => return Ok(value),
+            Err(error) => error,
+        };
+        let had_spare = !self.spare.is_given_up();
+        self.spare.give_up(&self.root);
+        if !had_spare {
+            return Err(error);
+        }
+        _ = self.journal.allocate(self.spare.unit());
+        tracing::warn!("{error}");
+        step(&mut self.journal)
     }
 }
 

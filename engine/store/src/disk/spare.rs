@@ -7,7 +7,7 @@
 use std::time::{Duration, Instant};
 
 use super::files::{Directory, Handle, discard};
-use crate::error::{Result, StoreError, unless_fatal};
+use crate::error::{Result, unless_fatal};
 
 const EXTENSION: &str = "spare";
 /// A checkpoint needs four inodes: for a segment, a table, a pack and a manifest.
@@ -50,17 +50,16 @@ impl Spare {
         self.retry_at.is_some_and(|at| Instant::now() < at)
     }
 
-    pub fn give_up(&mut self, root: &Directory, cause: Option<&StoreError>) {
+    pub fn give_up(&mut self, root: &Directory) {
         if !self.is_given_up() {
             remove_files(root);
-            cause.inspect(|cause| tracing::warn!("{cause}"));
         }
         if !self.is_pausing() {
             self.retry_at = Some(Instant::now() + RETRY_PAUSE);
         }
     }
 
-    /// Makes the files if there is room for one more, so that it takes more than their own room.
+    /// Makes the files if there is room for one more, so that the room that they left is not enough.
     pub fn take(&mut self, root: &Directory) -> Result<()> {
         self.retry_at = Some(Instant::now() + RETRY_PAUSE);
         if root.space().is_some_and(|disk| disk.free < (FILE_COUNT + 1) * self.unit) {

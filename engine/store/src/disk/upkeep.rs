@@ -188,7 +188,7 @@ impl Disk {
             self.begin_merge(merge);
         }
         if self.upkeep.lacks_room() && !self.spare.is_given_up() {
-            self.spare.give_up(&self.root, None);
+            self.spare.give_up(&self.root);
             deadline = Some(now);
         }
         // A retry needs no deadline, as the store is full meanwhile and so wakes by itself.

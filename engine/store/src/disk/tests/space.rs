@@ -2,12 +2,14 @@
 
 use ringmq_model::QueueId;
 use ringmq_model::storage::{Change, Owner};
+use rustix::io::Errno;
 use tempfile::tempdir;
 
 use super::{Disk, Image, Merge};
 use crate::StoreSettings;
 use crate::backend::Backend;
 use crate::quota::Quota;
+use crate::tests::faults::{Faults, needs_room};
 use crate::tests::samples::*;
 use crate::tests::size_on_disk;
 
@@ -95,4 +97,18 @@ fn a_merge_that_would_exhaust_the_disk_gives_up_and_leaves_nothing_behind() {
     let before = Image::of(directory.path());
     assert!(!disk.index.merge(Merge::Reclaim { is_thorough: true }, u64::MAX).unwrap());
     assert_eq!(Image::of(directory.path()), before);
+}
+
+#[test]
+fn a_write_that_finds_no_room_gets_that_of_the_spare_files_at_once() {
+    let directory = tempdir().unwrap();
+    let (mut disk, _) = Disk::open(directory.path()).unwrap();
+    disk.begin_holding_room(1 << 20).unwrap();
+    assert!(!disk.usage().unwrap().lacks_room);
+    let spare = directory.path().join("0000000000.spare");
+    let _faults = Faults::new(directory.path(), move |action, path| {
+        (needs_room(action, path) && spare.exists()).then_some(Errno::NOSPC)
+    });
+    disk.commit([put_queue(1, Owner::Nobody), enqueue_own(1, 0, 100)]);
+    assert!(disk.usage().unwrap().lacks_room);
 }
