@@ -20,10 +20,10 @@ pub(crate) enum Proof {
     /// Vouched for outside the policy, as by a certificate.
     External,
     Password {
-        hash: Fingerprint,
+        password_id: Fingerprint,
     },
     Token {
-        verifier: Fingerprint,
+        key: Fingerprint,
         expires_at_ms: Option<u64>,
         rules: Option<ClaimedRules>,
     },

@@ -16,7 +16,7 @@ mod policy;
 mod settings;
 mod text;
 
-pub use acl::Permissions;
+pub use acl::{ClaimFault, Permissions};
 pub use identity::Identity;
 pub use jwt::TokenFault;
 pub use login::{CertificateUse, Denial, Login};

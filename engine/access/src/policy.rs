@@ -1,6 +1,8 @@
 //! The loaded files, and the order in which a login meets them.
 
 use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
 
 use crate::acl::{AclFile, Permissions};
 use crate::identity::{Identity, Proof};
@@ -15,9 +17,9 @@ use crate::text::{self, LoadError};
 /// The default has no files: it admits whomever the listener admits, to every topic.
 #[derive(Default)]
 pub struct Policy {
-    passwords: Option<PasswordFile>,
-    tokens: Option<TokenVerifier>,
-    acl: Option<AclFile>,
+    passwords: Option<Arc<PasswordFile>>,
+    tokens: Option<Arc<TokenVerifier>>,
+    acl: Option<Arc<AclFile>>,
     deny_action: DenyAction,
 }
 
@@ -30,25 +32,31 @@ enum Method<'a> {
 
 impl Policy {
     pub fn load(settings: &AccessSettings) -> Result<Self, LoadError> {
-        let AccessSettings { password_file, acl_file, jwt, deny_action } = settings;
-        Ok(Self {
-            passwords: password_file
-                .as_ref()
-                .map(|path| text::load(path, PasswordFile::parse))
-                .transpose()?,
-            tokens: jwt.as_ref().map(TokenVerifier::load).transpose()?,
-            acl: acl_file.as_ref().map(|path| text::load(path, AclFile::parse)).transpose()?,
-            deny_action: *deny_action,
-        })
+        Self::default().reload(settings)
     }
 
-    /// Like [`load`](Self::load), but unchanged users who have logged in need no hashing again.
+    /// Like [`load`](Self::load), but users whose password is the same stay in, and need no hashing
+    /// again. It hashes once for each user who has logged in and whose line has changed.
     pub fn reload(&self, settings: &AccessSettings) -> Result<Self, LoadError> {
-        let policy = Self::load(settings)?;
-        if let (Some(new), Some(old)) = (&policy.passwords, &self.passwords) {
-            new.remember_from(old);
-        }
-        Ok(policy)
+        let (policy, faults) = self.reload_each(settings);
+        faults.into_iter().next().map_or(Ok(policy), Err)
+    }
+
+    /// Like [`reload`](Self::reload), but a bad file holds no other back: what this policy has in its
+    /// place stays. So `settings` must be the ones that this policy was loaded with.
+    pub fn reload_each(&self, settings: &AccessSettings) -> (Self, Vec<LoadError>) {
+        let AccessSettings { password_file, acl_file, jwt, deny_action } = settings;
+        let passwords = password_file.as_deref().map(|path| self.reload_passwords(path));
+        let tokens = jwt.as_ref().map(TokenVerifier::load);
+        let acl = acl_file.as_ref().map(|path| text::load(path, AclFile::parse));
+        let mut faults = Vec::new();
+        let policy = Self {
+            passwords: new_or_former(passwords, &self.passwords, &mut faults),
+            tokens: new_or_former(tokens, &self.tokens, &mut faults),
+            acl: new_or_former(acl, &self.acl, &mut faults),
+            deny_action: *deny_action,
+        };
+        (policy, faults)
     }
 
     /// Whether a password file or JWT is configured.
@@ -74,20 +82,20 @@ impl Policy {
         match self.method(login) {
             Method::Decided(user) => Ok(user?.map_or_else(Identity::anonymous, Identity::named)),
             Method::Password { file, user, password } => {
-                let hash = file.verify(user, password).ok_or(Denial::WrongCredentials)?;
-                Ok(Identity::verified(Some(user), Proof::Password { hash }))
+                let password_id = file.verify(user, password).ok_or(Denial::WrongCredentials)?;
+                Ok(Identity::verified(Some(user), Proof::Password { password_id }))
             }
             Method::Token { verifier, token } => Ok(verifier.verify(token, login, now_ms)?),
         }
     }
 
-    /// Whether [`authenticate`](Self::authenticate) would hash a password or check a public-key
-    /// signature. Once false for a login, it stays false on this policy.
+    /// Whether [`authenticate`](Self::authenticate) would hash a password, check a public-key
+    /// signature or read a long token. Once false for a login, it stays false on this policy.
     pub fn is_slow(&self, login: &Login) -> bool {
         match self.method(login) {
             Method::Decided(_) => false,
             Method::Password { file, user, password } => !file.remembers(user, password),
-            Method::Token { verifier, .. } => verifier.uses_public_key(),
+            Method::Token { verifier, token } => verifier.is_slow(token),
         }
     }
 
@@ -96,19 +104,27 @@ impl Policy {
     pub fn still_admits(&self, identity: &Identity) -> bool {
         match identity.proof() {
             None | Some(Proof::External) => true,
-            Some(Proof::Password { hash }) => {
+            Some(Proof::Password { password_id }) => {
                 let entry = self.passwords.as_ref().zip(identity.user());
-                entry.and_then(|(file, user)| file.fingerprint(user)) == Some(*hash)
+                entry.and_then(|(file, user)| file.password_id(user)) == Some(*password_id)
             }
-            Some(Proof::Token { verifier, .. }) => {
-                self.tokens.as_ref().is_some_and(|tokens| tokens.fingerprint() == *verifier)
+            Some(Proof::Token { key, .. }) => {
+                self.tokens.as_ref().is_some_and(|tokens| tokens.has_key(*key))
             }
         }
     }
 
     /// `client_id` is the session's, after any assignment by the broker.
     pub fn permissions(&self, identity: &Identity, client_id: &str) -> Permissions {
-        Permissions::new(self.acl.as_ref(), identity, client_id)
+        Permissions::new(self.acl.as_deref(), identity, client_id)
+    }
+
+    fn reload_passwords(&self, path: &Path) -> Result<PasswordFile, LoadError> {
+        let mut file = text::load(path, PasswordFile::parse)?;
+        if let Some(former) = &self.passwords {
+            file.remember_from(former);
+        }
+        Ok(file)
     }
 
     fn method<'a>(&'a self, login: &Login<'a>) -> Method<'a> {
@@ -132,6 +148,21 @@ impl Policy {
             }
             (Some(file), _) => Method::Password { file, user, password },
             (None, Some(verifier)) => Method::Token { verifier, token: password },
+        }
+    }
+}
+
+/// `loaded` is `None` if the settings name no such file.
+fn new_or_former<T>(
+    loaded: Option<Result<T, LoadError>>,
+    former: &Option<Arc<T>>,
+    faults: &mut Vec<LoadError>,
+) -> Option<Arc<T>> {
+    match loaded? {
+        Ok(new) => Some(Arc::new(new)),
+        Err(fault) => {
+            faults.push(fault);
+            former.clone()
         }
     }
 }

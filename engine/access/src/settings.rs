@@ -37,7 +37,7 @@ pub struct JwtSettings {
     pub secret_file: Option<PathBuf>,
     /// Whether the secret file holds base64 in place of the secret itself.
     pub secret_base64_encoded: bool,
-    /// The PEM public key of every other algorithm.
+    /// The PEM public keys of every other algorithm.
     pub public_key_file: Option<PathBuf>,
     /// The required `iss` claim.
     pub issuer: Option<String>,

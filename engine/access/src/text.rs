@@ -24,13 +24,15 @@ pub struct LineError {
     pub cause: String,
 }
 
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>, LoadError> {
+    fs::read(path).map_err(|cause| LoadError::Unreadable { path: path.into(), cause })
+}
+
 pub(crate) fn load<T>(
     path: &Path,
     parse: impl FnOnce(&[u8]) -> Result<T, LineError>,
 ) -> Result<T, LoadError> {
-    let bytes =
-        fs::read(path).map_err(|cause| LoadError::Unreadable { path: path.into(), cause })?;
-    parse(&bytes).map_err(|fault| LoadError::Line { path: path.into(), fault })
+    parse(&read(path)?).map_err(|fault| LoadError::Line { path: path.into(), fault })
 }
 
 /// Every line, without its ending, a byte order mark or the white space around it.

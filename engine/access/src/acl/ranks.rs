@@ -51,6 +51,7 @@ impl BitOr for Operations {
 pub(super) struct Rank(u16);
 
 impl Rank {
+    pub const TOKEN_ALLOW: Self = Self(0);
     pub const FILE_DENY: Self = Self(u16::MAX - 2);
     pub const FILE_ALLOW: Self = Self(u16::MAX - 1);
     const NO_RULE: Self = Self(u16::MAX);

@@ -1,6 +1,8 @@
 //! Rules, indexed by their topic filters.
 
+use ahash::AHashMap;
 use ringmq_matching::FilterMap;
+use smallvec::SmallVec;
 
 use super::ranks::{Operations, Rank, Ranks};
 use super::template::{Names, Template};
@@ -12,7 +14,7 @@ pub(super) struct RuleSet {
     /// Denials with placeholders, again. An unsafe name widens them instead of slipping past them.
     named_denials: Vec<(Template, Ranks)>,
     /// Rules about subscribing to one filter, spelled exactly so.
-    verbatim: Vec<(Box<[u8]>, Ranks)>,
+    verbatim: AHashMap<Box<[u8]>, Ranks>,
 }
 
 /// The rules that share an outline.
@@ -36,22 +38,29 @@ impl RuleSet {
     }
 
     pub fn add_verbatim(&mut self, filter: &str, operations: Operations, rank: Rank) {
-        self.verbatim.push((filter.as_bytes().into(), Ranks::new(operations, rank)));
+        let ranks = self.verbatim.entry(filter.as_bytes().into()).or_default();
+        ranks.merge(&Ranks::new(operations, rank));
     }
 
     /// Merges in each rule that covers the topic or filter.
     pub fn judge(&self, subject: &[u8], names: &Names, verdict: &mut Ranks) {
+        let mut levels = SmallVec::<[&[u8]; 16]>::new();
         self.by_outline.for_each_cover(subject, |bucket| {
             verdict.merge(&bucket.plain);
-            merge_if(&bucket.named, |template| template.covers(subject, names), verdict);
+            if !bucket.named.is_empty() && levels.is_empty() {
+                levels.extend(subject.split(|&byte| byte == b'/'));
+            }
+            merge_if(&bucket.named, |template| template.covers(&levels, names), verdict);
         });
         if names.has_unsafe() {
             merge_if(&self.named_denials, |template| template.might_cover(subject, names), verdict);
         }
-        merge_if(&self.verbatim, |filter| **filter == *subject, verdict);
+        if let Some(ranks) = self.verbatim.get(subject) {
+            verdict.merge(ranks);
+        }
     }
 }
 
-fn merge_if<T>(rules: &[(T, Ranks)], applies: impl Fn(&T) -> bool, verdict: &mut Ranks) {
+fn merge_if(rules: &[(Template, Ranks)], applies: impl Fn(&Template) -> bool, verdict: &mut Ranks) {
     rules.iter().filter(|rule| applies(&rule.0)).for_each(|rule| verdict.merge(&rule.1));
 }

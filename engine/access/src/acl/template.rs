@@ -1,8 +1,5 @@
 //! Topic filters with a place for the user name or the client id.
 
-use ringmq_matching::filter_covers;
-use smallvec::SmallVec;
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Placeholder {
     User,
@@ -50,70 +47,99 @@ impl Names {
     }
 }
 
-/// A valid filter, cut at its placeholders.
+/// A valid filter, in which some levels may hold placeholders.
 #[derive(Clone, Debug)]
 pub(super) struct Template {
+    /// The filter with `+` for each level that holds a placeholder. It covers every expansion.
+    outline: Box<str>,
+    named_levels: Box<[NamedLevel]>,
+}
+
+#[derive(Clone, Debug)]
+struct NamedLevel {
+    /// Its place among the filter's levels.
+    index: usize,
     /// Each placeholder, with the text before it.
-    parts: Vec<(Box<str>, Placeholder)>,
+    parts: Box<[(Box<str>, Placeholder)]>,
     tail: Box<str>,
 }
 
 impl Template {
-    pub fn parse(filter: &str, spellings: &Spellings) -> Result<Self, String> {
+    pub fn parse(filter: &str, spellings: &Spellings) -> Result<Self, &'static str> {
         ringmq_codec::topic::check_filter(filter).map_err(|violation| violation.reason)?;
-        let mut parts = Vec::<(Box<str>, _)>::new();
-        let mut start = 0;
-        for (at, _) in filter.char_indices() {
-            if let Some(&(text, placeholder)) =
-                spellings.iter().find(|it| filter[at..].starts_with(it.0))
-            {
-                parts.push((filter[start..at].into(), placeholder));
-                start = at + text.len();
+        let (mut outline, mut named_levels) = (Vec::new(), Vec::new());
+        for (index, text) in filter.split('/').enumerate() {
+            let level = NamedLevel::parse(index, text, spellings);
+            // The outline would start with `+`, which hides `$` topics.
+            if index == 0 && level.as_ref().is_some_and(|it| it.parts[0].0.starts_with('$')) {
+                return Err("a first level that starts with $ cannot hold a placeholder");
             }
+            outline.push(if level.is_some() { "+" } else { text });
+            named_levels.extend(level);
         }
-        // The outline would start with `+`, which hides `$` topics.
-        if parts.first().is_some_and(|(head, _)| head.starts_with('$') && !head.contains('/')) {
-            return Err("a first level that starts with $ cannot hold a placeholder".into());
-        }
-        Ok(Self { parts, tail: filter[start..].into() })
+        Ok(Self { outline: outline.join("/").into(), named_levels: named_levels.into() })
     }
 
     pub fn has_placeholders(&self) -> bool {
-        !self.parts.is_empty()
+        !self.named_levels.is_empty()
     }
 
-    /// The filter with `+` for each level that holds a placeholder. It covers every expansion.
-    pub fn outline(&self) -> String {
-        let pieces = self.parts.iter().flat_map(|(text, _)| [text, "\0"]);
-        let marked = String::from_iter(pieces.chain([&*self.tail]));
-        let levels = marked.split('/').map(|level| if level.contains('\0') { "+" } else { level });
-        Vec::from_iter(levels).join("/")
+    pub fn outline(&self) -> &str {
+        &self.outline
     }
 
-    /// Whether the filter, with these names put in, covers the topic or filter. Never for a name
-    /// that is absent or unsafe.
-    pub fn covers(&self, subject: &[u8], names: &Names) -> bool {
-        let mut filter = SmallVec::<[u8; 256]>::new();
-        for (text, placeholder) in &self.parts {
-            match names.get(*placeholder) {
-                // The length check keeps a huge client id from slowing each delivery.
-                Name::Safe(name) if name.len() <= subject.len() => {
-                    filter.extend_from_slice(text.as_bytes());
-                    filter.extend_from_slice(name.as_bytes());
-                }
-                _ => return false,
-            }
-        }
-        filter.extend_from_slice(self.tail.as_bytes());
-        filter_covers(&filter, subject)
+    /// Whether the filter, with these names put in, covers a topic or filter that the outline
+    /// covers. Never for a name that is absent or unsafe.
+    pub fn covers(&self, levels: &[&[u8]], names: &Names) -> bool {
+        let is_equal =
+            |named: &NamedLevel| levels.get(named.index).is_some_and(|it| named.equals(it, names));
+        self.named_levels.iter().all(is_equal)
     }
 
     /// Whether an unsafe name leaves it open if the filter means this topic or filter: that is
     /// anything that starts with the text before the first placeholder or wildcard.
     pub fn might_cover(&self, subject: &[u8], names: &Names) -> bool {
-        let is_unsafe = |(_, placeholder): &(_, _)| matches!(names.get(*placeholder), Name::Unsafe);
-        let fixed = self.parts.first().and_then(|(head, _)| head.split('+').next());
-        self.parts.iter().any(is_unsafe)
-            && fixed.is_some_and(|it| subject.starts_with(it.as_bytes()))
+        let mut parts = self.named_levels.iter().flat_map(|level| &level.parts);
+        if !parts.any(|(_, placeholder)| matches!(names.get(*placeholder), Name::Unsafe)) {
+            return false;
+        }
+        let (first, fixed) = (&self.named_levels[0], self.outline.split('+').next().unwrap_or(""));
+        let follows_wildcard = fixed.matches('/').count() < first.index;
+        let head = if follows_wildcard { "" } else { &first.parts[0].0 };
+        subject.strip_prefix(fixed.as_bytes()).is_some_and(|rest| rest.starts_with(head.as_bytes()))
+    }
+}
+
+impl NamedLevel {
+    /// `None` for a level without placeholders.
+    fn parse(index: usize, level: &str, spellings: &Spellings) -> Option<Self> {
+        let (mut parts, mut start) = (Vec::new(), 0);
+        for (at, _) in level.char_indices() {
+            if let Some(&(text, placeholder)) =
+                spellings.iter().find(|it| level[at..].starts_with(it.0))
+            {
+                parts.push((level[start..at].into(), placeholder));
+                start = at + text.len();
+            }
+        }
+        (!parts.is_empty()).then(|| Self {
+            index,
+            parts: parts.into(),
+            tail: level[start..].into(),
+        })
+    }
+
+    /// Names may be huge, so they are never copied, and are compared only once all else fits.
+    fn equals(&self, level: &[u8], names: &Names) -> bool {
+        let tail_of = |is_name: fn(&[u8], &[u8]) -> bool| {
+            self.parts.iter().try_fold(level, |rest, (text, placeholder)| {
+                let Name::Safe(name) = names.get(*placeholder) else { return None };
+                let (found, rest) =
+                    rest.strip_prefix(text.as_bytes())?.split_at_checked(name.len())?;
+                is_name(found, name.as_bytes()).then_some(rest)
+            })
+        };
+        tail_of(|_, _| true) == Some(self.tail.as_bytes())
+            && tail_of(|found, name| found == name).is_some()
     }
 }

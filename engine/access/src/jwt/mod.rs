@@ -1,13 +1,17 @@
 //! JSON Web Tokens in the password field.
 
+mod fault;
 mod key;
+mod public_keys;
 mod signature;
 
-use jsonwebtoken::errors::ErrorKind;
-use jsonwebtoken::{AlgorithmFamily, DecodingKey, Validation};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey};
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::acl::ClaimedRules;
+pub use self::fault::TokenFault;
+use crate::acl::{Attributes, ClaimedRules};
 use crate::identity::{Fingerprint, Identity, Proof};
 use crate::login::Login;
 use crate::settings::JwtSettings;
@@ -15,35 +19,10 @@ use crate::text::LoadError;
 
 /// A fresh token must work although its issuer's clock is a little ahead.
 const NOT_BEFORE_LEEWAY_MS: u64 = 60_000;
+/// A longer token may hold so many rules that reading them would hold a shard up.
+const QUICK_TOKEN_BYTES_MAX: usize = 4096;
 
-type Claims = Map<String, Value>;
-
-/// Why a token was refused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum TokenFault {
-    #[error("the password is not a well-formed JWT")]
-    Malformed,
-    #[error("the token's algorithm is not auth.jwt.algorithm")]
-    WrongAlgorithm,
-    #[error("the token's signature is wrong")]
-    WrongSignature,
-    #[error("the token has expired")]
-    Expired,
-    #[error("the token is not valid yet")]
-    NotYetValid,
-    #[error("the token's iss is not auth.jwt.issuer")]
-    WrongIssuer,
-    #[error("the token's aud does not agree with auth.jwt.audience")]
-    WrongAudience,
-    #[error("the token lacks the claim in auth.jwt.username_claim")]
-    NoUser,
-    #[error("the token is for another user name")]
-    WrongUser,
-    #[error("the token is not for this client id")]
-    WrongClientId,
-    #[error("the token's ACL claim is malformed, or has an unsupported field or placeholder")]
-    MalformedAcl,
-}
+type Object = Map<String, Value>;
 
 /// Three parts, of which the first is a JSON object in base64.
 pub(crate) fn looks_like_token(password: &[u8]) -> bool {
@@ -52,27 +31,12 @@ pub(crate) fn looks_like_token(password: &[u8]) -> bool {
 
 pub(crate) struct TokenVerifier {
     settings: JwtSettings,
-    key: DecodingKey,
-    validation: Validation,
-    fingerprint: Fingerprint,
+    /// Each with a fingerprint of itself and the checks, which the identities that it proves keep.
+    keys: Vec<(DecodingKey, Fingerprint)>,
 }
 
 impl TokenVerifier {
     pub fn load(settings: &JwtSettings) -> Result<Self, LoadError> {
-        signature::install();
-        let key = key::load(settings)?;
-        let mut validation = Validation::new(settings.algorithm);
-        // The library would read the system's clock. Times are checked against the caller's.
-        validation.validate_exp = false;
-        validation.required_spec_claims.clear();
-        if let Some(issuer) = &settings.issuer {
-            validation.set_issuer(&[issuer]);
-            validation.required_spec_claims.insert("iss".into());
-        }
-        if let Some(audience) = &settings.audience {
-            validation.set_audience(&[audience]);
-            validation.required_spec_claims.insert("aud".into());
-        }
         // A change to any check ends the sessions it verified. How the key is stored does not.
         let checks = JwtSettings {
             secret_file: None,
@@ -80,21 +44,25 @@ impl TokenVerifier {
             public_key_file: None,
             ..settings.clone()
         };
-        let fingerprint =
-            Fingerprint::of(&[format!("{checks:?}").as_bytes(), key::bytes(&key)].concat());
-        Ok(Self { settings: checks, key, validation, fingerprint })
+        let keys = key::load(settings)?.into_iter().map(|key| {
+            let fingerprint =
+                Fingerprint::of(&[format!("{checks:?}").as_bytes(), key::bytes(&key)].concat());
+            (key, fingerprint)
+        });
+        Ok(Self { keys: keys.collect(), settings: checks })
     }
 
-    pub fn fingerprint(&self) -> Fingerprint {
-        self.fingerprint
+    pub fn has_key(&self, fingerprint: Fingerprint) -> bool {
+        self.keys.iter().any(|(_, known)| *known == fingerprint)
     }
 
-    pub fn uses_public_key(&self) -> bool {
-        self.key.family() != AlgorithmFamily::Hmac
+    pub fn is_slow(&self, token: &[u8]) -> bool {
+        self.uses_public_keys() || token.len() > QUICK_TOKEN_BYTES_MAX
     }
 
     pub fn verify(&self, token: &[u8], login: &Login, now_ms: u64) -> Result<Identity, TokenFault> {
-        let claims = self.decode(token)?;
+        let (claims, key) = self.decode(token)?;
+        self.check_parties(&claims)?;
         let expires_at_ms = time_ms(&claims, "exp")?;
         if expires_at_ms.is_some_and(|expiry| now_ms >= expiry) {
             return Err(TokenFault::Expired);
@@ -106,37 +74,63 @@ impl TokenVerifier {
         }
         let user = self.user(&claims, login)?;
         if let Some(claim) = &self.settings.client_id_claim
-            && name(&claims, claim) != Some(login.effective_client_id())
+            && name(&claims, claim).ok_or(TokenFault::NoClientId)? != login.effective_client_id()
         {
             return Err(TokenFault::WrongClientId);
         }
+        let attributes = Attributes {
+            certificate_name: login.certificate_name,
+            client_attrs: claims.get("client_attrs"),
+        };
         let acl = claims.get(&self.settings.acl_claim);
-        let rules =
-            acl.map(|acl| ClaimedRules::parse(acl).ok_or(TokenFault::MalformedAcl)).transpose()?;
-        Ok(Identity::verified(
-            user,
-            Proof::Token { verifier: self.fingerprint, expires_at_ms, rules },
-        ))
+        let rules = acl.map(|acl| ClaimedRules::parse(acl, attributes)).transpose()?;
+        Ok(Identity::verified(user, Proof::Token { key, expires_at_ms, rules }))
     }
 
-    fn decode(&self, token: &[u8]) -> Result<Claims, TokenFault> {
+    fn uses_public_keys(&self) -> bool {
+        self.settings.algorithm.family() != AlgorithmFamily::Hmac
+    }
+
+    /// The claims, and the key that signed them.
+    fn decode(&self, token: &[u8]) -> Result<(Object, Fingerprint), TokenFault> {
         // A token read from a file often brings its line ending along.
-        let decoded = jsonwebtoken::decode(token.trim_ascii(), &self.key, &self.validation);
-        let token = decoded.map_err(|error| match error.kind() {
-            ErrorKind::InvalidAlgorithm => TokenFault::WrongAlgorithm,
-            ErrorKind::InvalidSignature => TokenFault::WrongSignature,
-            ErrorKind::InvalidIssuer => TokenFault::WrongIssuer,
-            ErrorKind::MissingRequiredClaim(claim) if claim == "iss" => TokenFault::WrongIssuer,
-            ErrorKind::InvalidAudience | ErrorKind::MissingRequiredClaim(_) => {
-                TokenFault::WrongAudience
-            }
-            _ => TokenFault::Malformed,
-        })?;
+        let token = str::from_utf8(token.trim_ascii()).map_err(|_| TokenFault::Malformed)?;
+        let (message, signature) = token.rsplit_once('.').ok_or(TokenFault::Malformed)?;
+        let (header, claims) = message.split_once('.').ok_or(TokenFault::Malformed)?;
+        let (header, algorithm) = (decode_object(header)?, self.settings.algorithm);
+        if header.get("alg").and_then(|name| Algorithm::deserialize(name).ok()) != Some(algorithm) {
+            return Err(TokenFault::WrongAlgorithm);
+        }
         // No header extension is understood here (RFC 7515, 4.1.11).
-        if token.header.crit.is_some() { Err(TokenFault::Malformed) } else { Ok(token.claims) }
+        if header.contains_key("crit") {
+            return Err(TokenFault::CriticalExtension);
+        }
+        let signature = decode_part(signature)?;
+        let signer = self.keys.iter().find(|(key, _)| {
+            signature::is_valid(algorithm, key::bytes(key), message.as_bytes(), &signature)
+        });
+        match signer {
+            Some(&(_, fingerprint)) => Ok((decode_object(claims)?, fingerprint)),
+            None if self.uses_public_keys() => Err(TokenFault::WrongSignature),
+            None => Err(TokenFault::WrongSecret),
+        }
     }
 
-    fn user<'a>(&self, claims: &'a Claims, login: &Login) -> Result<Option<&'a str>, TokenFault> {
+    fn check_parties(&self, claims: &Object) -> Result<(), TokenFault> {
+        let JwtSettings { issuer, audience, .. } = &self.settings;
+        let names = |claim, wanted: &str| values(claims, claim).iter().any(|it| it == wanted);
+        if issuer.as_ref().is_some_and(|issuer| !names("iss", issuer)) {
+            return Err(TokenFault::WrongIssuer);
+        }
+        match audience {
+            Some(audience) if !names("aud", audience) => Err(TokenFault::WrongAudience),
+            // A token that is meant for some other service must be refused (RFC 7519, 4.1.3).
+            None if !values(claims, "aud").is_empty() => Err(TokenFault::UnexpectedAudience),
+            _ => Ok(()),
+        }
+    }
+
+    fn user<'a>(&self, claims: &'a Object, login: &Login) -> Result<Option<&'a str>, TokenFault> {
         if self.settings.username_claim.is_empty() {
             return Ok(None);
         }
@@ -148,12 +142,32 @@ impl TokenVerifier {
     }
 }
 
-fn name<'a>(claims: &'a Claims, claim: &str) -> Option<&'a str> {
+/// Issuers that are written by hand often leave the padding on.
+fn decode_part(part: &str) -> Result<Vec<u8>, TokenFault> {
+    BASE64_URL_SAFE_NO_PAD.decode(part.trim_end_matches('=')).map_err(|_| TokenFault::Malformed)
+}
+
+fn decode_object(part: &str) -> Result<Object, TokenFault> {
+    serde_json::from_slice(&decode_part(part)?).map_err(|_| TokenFault::Malformed)
+}
+
+fn name<'a>(claims: &'a Object, claim: &str) -> Option<&'a str> {
     claims.get(claim)?.as_str().filter(|name| !name.is_empty())
 }
 
-/// A claim in seconds, which may have a fraction (RFC 7519, 2).
-fn time_ms(claims: &Claims, claim: &str) -> Result<Option<u64>, TokenFault> {
-    let seconds = claims.get(claim).map(|value| value.as_f64().ok_or(TokenFault::Malformed));
-    Ok(seconds.transpose()?.map(|seconds| (seconds * 1000.0) as u64))
+/// A claim that is one value or a list of them.
+fn values<'a>(claims: &'a Object, claim: &str) -> &'a [Value] {
+    match claims.get(claim) {
+        None | Some(Value::Null) => &[],
+        Some(Value::Array(list)) => list,
+        Some(value) => std::slice::from_ref(value),
+    }
+}
+
+/// A claim in seconds, which may have a fraction (RFC 7519, 2). EMQX also reads it from a string.
+fn time_ms(claims: &Object, claim: &'static str) -> Result<Option<u64>, TokenFault> {
+    let Some(value) = claims.get(claim) else { return Ok(None) };
+    let seconds = value.as_f64().or_else(|| value.as_str()?.parse().ok());
+    let seconds = seconds.filter(|it| it.is_finite()).ok_or(TokenFault::NotATime(claim))?;
+    Ok(Some((seconds * 1000.0) as u64))
 }

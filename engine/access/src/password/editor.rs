@@ -67,7 +67,8 @@ impl PasswordEditor {
         self.positions.contains_key(user)
     }
 
-    /// Adds the user, or changes its password.
+    /// Adds the user, or changes its password. A line that already has this password in this kind of
+    /// hash stays, so that a reload leaves its clients connected.
     pub fn set(&mut self, user: &str, password: &[u8], kind: HashKind) -> Result<(), EditError> {
         let reads_back = user == user.trim()
             && !user.starts_with(['#', '\u{feff}'])
@@ -77,6 +78,11 @@ impl PasswordEditor {
         }
         if !(1..=FIELD_BYTES_MAX).contains(&password.len()) {
             return Err(EditError::BadPassword);
+        }
+        let line = self.positions.get(user).and_then(|&position| self.lines[position].as_ref());
+        let former = line.and_then(|line| PasswordFile::parse(line.as_bytes()).ok());
+        if former.is_some_and(|former| former.holds(user, password, kind)) {
+            return Ok(());
         }
         let hash = kind.encode(password).map_err(EditError::BadHashKind)?;
         let position = *self.positions.entry(user.into()).or_insert_with(|| {

@@ -1,12 +1,12 @@
 //! Checking a password against the file's `user:hash` lines.
 
-use std::sync::{LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use indexmap::IndexMap;
 use ring::hmac;
 use subtle::ConstantTimeEq;
 
-use super::hash::PasswordHash;
+use super::hash::{HashKind, PasswordHash, Pbkdf2Key};
 use super::random_bytes;
 use crate::identity::Fingerprint;
 use crate::text::{self, LineError};
@@ -23,9 +23,17 @@ pub struct PasswordFile {
 struct Entry {
     line: usize,
     hash: PasswordHash,
-    fingerprint: Fingerprint,
-    /// A fast digest of the password, once it has been right, so a reconnect needs no hashing.
-    remembered: OnceLock<hmac::Tag>,
+    /// The fingerprint of the first hash that this password had. It outlasts a new salt.
+    password_id: Fingerprint,
+    remembered: OnceLock<Arc<Remembered>>,
+}
+
+/// What is kept of a password once it has been right. Neither part gives the password back.
+struct Remembered {
+    /// A fast digest, so that a reconnect needs no hashing.
+    digest: [u8; 32],
+    /// Tells whether a new hash is of the same password.
+    key: Pbkdf2Key,
 }
 
 impl PasswordFile {
@@ -33,13 +41,18 @@ impl PasswordFile {
         let mut entries = IndexMap::default();
         text::for_each_entry(bytes, |text, line| {
             let (user, hash) = text.split_once(':').ok_or("expected user:hash")?;
+            // Mosquitto skips further fields. A hash among them is a line that lost its ending.
+            let (hash, further_fields) = hash.split_once(':').unwrap_or((hash, ""));
+            if further_fields.contains('$') {
+                return Err("expected one user:hash on each line, and no colon in a name".into());
+            }
             let (user, hash) = (user.trim(), hash.trim());
             if user.is_empty() {
                 return Err("the user name is empty".into());
             }
-            let fingerprint = Fingerprint::of(hash.as_bytes());
+            let password_id = Fingerprint::of(hash.as_bytes());
             let hash = PasswordHash::parse(hash)?;
-            let entry = Entry { line, hash, fingerprint, remembered: OnceLock::new() };
+            let entry = Entry { line, hash, password_id, remembered: OnceLock::new() };
             match entries.insert(user.into(), entry) {
                 Some(first) => {
                     Err(format!("this user is already on line {}; keep one", first.line))
@@ -63,11 +76,16 @@ impl PasswordFile {
         self.entries.iter().map(|(user, entry)| (&**user, entry.line))
     }
 
-    pub(crate) fn fingerprint(&self, user: &str) -> Option<Fingerprint> {
-        Some(self.entries.get(user)?.fingerprint)
+    /// Whether the user's line is a hash of this kind, and of this password.
+    pub(super) fn holds(&self, user: &str, password: &[u8], kind: HashKind) -> bool {
+        self.entries.get(user).is_some_and(|it| it.hash.is_of(kind) && it.hash.verify(password))
     }
 
-    /// The fingerprint of the user's hash, if the password is right.
+    pub(crate) fn password_id(&self, user: &str) -> Option<Fingerprint> {
+        Some(self.entries.get(user)?.password_id)
+    }
+
+    /// The password's id, if it is right.
     pub(crate) fn verify(&self, user: &str, password: &[u8]) -> Option<Fingerprint> {
         let (entry, is_own) = self.entry_or_decoy(user)?;
         let digest = entry.digest(password);
@@ -76,9 +94,10 @@ impl PasswordFile {
             if !(is_right && is_own) {
                 return None;
             }
-            entry.remembered.get_or_init(|| digest);
+            let key = Pbkdf2Key::new(password);
+            entry.remembered.get_or_init(|| Arc::new(Remembered { digest, key }));
         }
-        Some(entry.fingerprint)
+        Some(entry.password_id)
     }
 
     /// Whether [`verify`](Self::verify) would accept this without hashing.
@@ -87,12 +106,15 @@ impl PasswordFile {
             .is_some_and(|(entry, is_own)| entry.remembers(&entry.digest(password)) && is_own)
     }
 
-    pub(crate) fn remember_from(&self, old: &Self) {
-        for (user, entry) in &self.entries {
-            let unchanged =
-                old.entries.get(user).filter(|old| old.fingerprint == entry.fingerprint);
-            if let Some(&digest) = unchanged.and_then(|old| old.remembered.get()) {
-                entry.remembered.get_or_init(|| digest);
+    /// Takes over what `former` knows of each user whose password is the same.
+    pub(crate) fn remember_from(&mut self, former: &Self) {
+        for (user, entry) in &mut self.entries {
+            let Some(former) = former.entries.get(user) else { continue };
+            let is_same = entry.hash == former.hash
+                || former.remembered.get().is_some_and(|it| entry.hash.verify_key(&it.key));
+            if is_same {
+                entry.password_id = former.password_id;
+                entry.remembered = former.remembered.clone();
             }
         }
     }
@@ -108,14 +130,14 @@ impl PasswordFile {
 }
 
 impl Entry {
-    fn digest(&self, password: &[u8]) -> hmac::Tag {
+    fn digest(&self, password: &[u8]) -> [u8; 32] {
         let mut context = hmac::Context::with_key(&PROCESS_KEY);
-        context.update(&self.fingerprint.0);
+        context.update(&self.password_id.0);
         context.update(password);
-        context.sign()
+        context.sign().as_ref().try_into().expect("the length of SHA-256")
     }
 
-    fn remembers(&self, digest: &hmac::Tag) -> bool {
-        self.remembered.get().is_some_and(|known| known.as_ref().ct_eq(digest.as_ref()).into())
+    fn remembers(&self, digest: &[u8; 32]) -> bool {
+        self.remembered.get().is_some_and(|known| known.digest.ct_eq(digest).into())
     }
 }

@@ -1,15 +1,15 @@
-//! The three hashes that Mosquitto writes.
+//! The three hashes of Mosquitto's password files.
 
 use std::num::NonZeroU32;
 
 use argon2::{Argon2, Params, Version};
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
-use ring::{digest, pbkdf2};
+use ring::{digest, hmac};
 use subtle::ConstantTimeEq;
 
 use super::random_bytes;
 
-/// Every Mosquitto since 2.0 reads salts of this size, so a file can go back.
+/// Every Mosquitto since 2.0 reads `$7$` salts of this size, so a file can go back.
 const NEW_SALT_BYTES: usize = 12;
 /// Bounds on what one login may cost, so that a slip in the file cannot stall or exhaust the broker.
 const PBKDF2_ITERATIONS_MAX: u32 = 10_000_000;
@@ -57,12 +57,36 @@ impl Default for HashKind {
     }
 }
 
+/// The state of HMAC-SHA-512 once it has taken in a password as its key. PBKDF2 needs no more than
+/// that, whatever the salt, and the password cannot be read back from it.
+pub(super) struct Pbkdf2Key(hmac::Key);
+
+impl Pbkdf2Key {
+    pub fn new(password: &[u8]) -> Self {
+        Self(hmac::Key::new(hmac::HMAC_SHA512, password))
+    }
+
+    /// The first block (RFC 8018, 5.2), which is all of a `$7$` hash. `ring::pbkdf2` takes only the
+    /// password itself.
+    fn derive(&self, salt: &[u8], iterations: NonZeroU32) -> Vec<u8> {
+        let mut round = hmac::sign(&self.0, &[salt, &1_u32.to_be_bytes()].concat());
+        let mut output = round.as_ref().to_vec();
+        for _ in 1..iterations.get() {
+            round = hmac::sign(&self.0, round.as_ref());
+            output.iter_mut().zip(round.as_ref()).for_each(|(byte, other)| *byte ^= other);
+        }
+        output
+    }
+}
+
+#[derive(PartialEq)]
 pub(super) struct PasswordHash {
     scheme: Scheme,
     salt: Vec<u8>,
     output: Vec<u8>,
 }
 
+#[derive(PartialEq)]
 enum Scheme {
     Sha512,
     Pbkdf2(NonZeroU32),
@@ -102,6 +126,20 @@ impl PasswordHash {
         let output = self.scheme.derive(password, &self.salt, self.output.len());
         output.is_some_and(|output| output.ct_eq(&self.output).into())
     }
+
+    /// Always false for the hashes other than `$7$`, which need the password itself.
+    pub fn verify_key(&self, key: &Pbkdf2Key) -> bool {
+        let Scheme::Pbkdf2(iterations) = self.scheme else { return false };
+        key.derive(&self.salt, iterations).ct_eq(&self.output).into()
+    }
+
+    pub fn is_of(&self, kind: HashKind) -> bool {
+        self.scheme
+            == match kind {
+                HashKind::Pbkdf2 { iterations } => Scheme::Pbkdf2(iterations),
+                HashKind::Argon2id => Scheme::Argon2id(Params::DEFAULT),
+            }
+    }
 }
 
 impl Scheme {
@@ -129,28 +167,18 @@ impl Scheme {
 
     /// `None` if Argon2 cannot get its memory.
     fn derive(&self, password: &[u8], salt: &[u8], length: usize) -> Option<Vec<u8>> {
-        let mut output = vec![0; length];
         match self {
             Self::Sha512 => {
-                output.copy_from_slice(
-                    digest::digest(&digest::SHA512, &[password, salt].concat()).as_ref(),
-                );
+                Some(digest::digest(&digest::SHA512, &[password, salt].concat()).as_ref().into())
             }
-            Self::Pbkdf2(iterations) => {
-                pbkdf2::derive(
-                    pbkdf2::PBKDF2_HMAC_SHA512,
-                    *iterations,
-                    salt,
-                    password,
-                    &mut output,
-                );
-            }
+            Self::Pbkdf2(iterations) => Some(Pbkdf2Key::new(password).derive(salt, *iterations)),
             Self::Argon2id(params) => {
                 let argon2 =
                     Argon2::new(argon2::Algorithm::Argon2id, Version::V0x13, params.clone());
+                let mut output = vec![0; length];
                 argon2.hash_password_into(password, salt, &mut output).ok()?;
+                Some(output)
             }
         }
-        Some(output)
     }
 }

@@ -81,6 +81,26 @@ fn a_subscription_must_lie_within_a_readable_rule_and_not_within_a_denial() {
 }
 
 #[test]
+fn mosquittos_sample_line_lets_a_bridge_write_its_own_state() {
+    let acl = "topic read $SYS/#\nuser roger\npattern write $SYS/broker/connection/%c/state";
+    for (user, own, other) in [(None, "rw", "r-"), (Some("roger"), "-w", "--")] {
+        let bridge = permissions(acl, user, "edge.site");
+        assert_eq!(access(&bridge, "$SYS/broker/connection/edge.site/state"), own);
+        assert_eq!(access(&bridge, "$SYS/broker/connection/other/state"), other);
+    }
+}
+
+#[test]
+fn long_names_are_not_multiplied_by_the_placeholders_that_take_them() {
+    // Written out, the first pattern would take 60 GB.
+    let acl = format!("pattern a/{}\npattern a/%c-x", "%c".repeat(1_000_000));
+    let name = "n".repeat(60_000);
+    let permissions = permissions(&acl, None, &name);
+    assert_eq!(access(&permissions, &format!("a/{name}-x")), "rw");
+    assert_eq!(access(&permissions, &format!("a/{name}-y")), "--");
+}
+
+#[test]
 fn a_crafted_name_cannot_widen_a_pattern() {
     let acl = "pattern %c/#\npattern a/%c\npattern %u/#\npattern b/%u";
     for name in ["+", "#", "x/y", "", "$SYS"] {
@@ -112,6 +132,9 @@ fn a_crafted_name_widens_a_denial_and_keeps_unrelated_topics() {
         assert_eq!(access(&permissions, "devices//key"), "--");
         assert_eq!(access(&permissions, "news"), "rw");
     }
+    let acl = "topic #\npattern deny a/key-%c\npattern deny b/+/key-%c";
+    let topics = ["a/key-z", "a/other", "b/other"];
+    assert_eq!(topics.map(|it| access(&permissions(acl, None, "x/y"), it)), ["--", "rw", "--"]);
     let reserved = permissions("topic $SYS/#\npattern deny %c/key", None, "$SYS");
     assert_eq!(access(&reserved, "$SYS/key"), "--");
 }

@@ -51,6 +51,38 @@ fn a_reload_ends_changed_and_deleted_users_and_no_others() {
 }
 
 #[test]
+fn setting_the_same_password_keeps_the_line_unless_another_hash_is_asked_for() {
+    let file = file_holding("");
+    let after = |password: &str, kind| {
+        let mut editor = PasswordEditor::open(file.path()).unwrap();
+        editor.set("alice", password.as_bytes(), kind).unwrap();
+        editor.save().unwrap();
+        fs::read_to_string(file.path()).unwrap()
+    };
+    let mut line = after("same", HashKind::Pbkdf2 { iterations: 5.try_into().unwrap() });
+    for kind in [HashKind::default(), HashKind::Argon2id] {
+        assert_ne!(std::mem::replace(&mut line, after("same", kind)), line);
+        assert_eq!(after("same", kind), line);
+    }
+    assert_ne!(after("other", HashKind::Argon2id), line);
+}
+
+#[test]
+fn a_new_salt_keeps_a_client_in_and_a_new_password_does_not() {
+    let file = file_holding(fs::read(fixture("mosquitto.passwd")).unwrap());
+    let mut policy = load_passwords(file.path()).unwrap();
+    let client = log_in(&policy, "legacy", "old secret").unwrap();
+    for (password, stays) in [("old secret", true), ("old secret", true), ("new secret", false)] {
+        fs::write(file.path(), "").unwrap();
+        set(file.path(), "legacy", password);
+        policy = policy.reload(&password_settings(file.path())).unwrap();
+        assert_eq!(policy.still_admits(&client), stays);
+        assert_eq!(policy.is_slow(&login("legacy", "old secret")), !stays);
+        assert_eq!(log_in(&policy, "legacy", "old secret").is_ok(), stays);
+    }
+}
+
+#[test]
 fn editors_at_the_same_time_lose_no_user() {
     let directory = tempfile::tempdir().unwrap();
     let path = &directory.path().join("passwords");

@@ -27,6 +27,14 @@ fn a_password_file_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn fields_after_a_hash_are_skipped_as_in_mosquitto() {
+    let text = fs::read_to_string(fixture("mosquitto.passwd")).unwrap().replace('\n', ":hall 3\n");
+    assert!(
+        log_in(&load_passwords(file_holding(text).path()).unwrap(), "alice", "wonderland").is_ok()
+    );
+}
+
+#[test]
 fn an_acl_file_reads_the_same_however_it_was_saved() {
     let spread = "user\talice\ntopic  write \t living room/lamp\npattern\tusers/%u/#\npattern deny  users/%u/quota";
     for text in variants("sample.acl").into_iter().chain([spread.into()]) {
@@ -63,6 +71,7 @@ fn a_bad_password_line_is_named_and_never_quoted() {
         ("bob:$7$101$hunter2!$hunter2", "the salt or the hash is not base64"),
         ("bob:$6$hunter22$hunter22", "the salt or the hash has the wrong length"),
         ("bob:$argon2id$v=19$m=999999999,t=1,p=1$hunter2$hunter2", "expected Argon2 costs"),
+        ("bob:$6$hunter2$hunter2carol:$6$hunter2$hunter2", "expected one user:hash on each line"),
         (alice, "this user is already on line 2"),
     ] {
         let file = file_holding(format!("{good}\n{line}\n"));
@@ -111,10 +120,10 @@ fn a_key_that_could_never_be_right_is_refused_at_the_start() {
         (HS256, format!("# comment\n{}", key("jwt/secret.txt")), "the file's only line"),
         (HS256, key("jwt/rsa.pem"), "this is a PEM key"),
         (RS256, key("jwt/rsa.pem").replace("PUBLIC", "PRIVATE"), "this is a private key"),
-        (RS256, key("jwt/rsa1024.pem"), "needs a 2048- to 8192-bit RSA public key"),
-        (RS256, key("jwt/p256.pem"), "needs a 2048- to 8192-bit RSA public key"),
-        (ES256, key("jwt/p384.pem"), "needs a P-256 public key"),
-        (EdDSA, "hunter2".into(), "needs an Ed25519 public key"),
+        (HS256, "hunter2\u{1}".repeat(8), "write a binary one in base64"),
+        (RS256, key("jwt/p256.pem"), "set auth.jwt.algorithm to ES256"),
+        (ES256, key("jwt/p384.pem"), "set auth.jwt.algorithm to ES384"),
+        (EdDSA, "hunter2".into(), "expected a public key in PEM form"),
     ] {
         let file = file_holding(content);
         let message =

@@ -2,6 +2,8 @@ mod acl;
 mod editing;
 mod files;
 mod logins;
+mod public_keys;
+mod token_rules;
 mod tokens;
 
 use std::fs;

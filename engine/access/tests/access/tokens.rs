@@ -2,8 +2,7 @@ use std::fs;
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use ring::hmac;
-use ringmq_access::{JwtAlgorithm, JwtSettings, Permissions, TokenFault};
-use ringmq_codec::QoS;
+use ringmq_access::{JwtAlgorithm, JwtSettings, TokenFault};
 use serde_json::{Value, json};
 
 use crate::*;
@@ -28,7 +27,7 @@ pub fn load(jwt: JwtSettings) -> Result<Policy, LoadError> {
     Policy::load(&AccessSettings { jwt: Some(jwt), ..Default::default() })
 }
 
-fn hs256() -> JwtSettings {
+pub fn hs256() -> JwtSettings {
     settings(JwtAlgorithm::HS256, &fixture("jwt/secret.txt"))
 }
 
@@ -43,7 +42,7 @@ fn sign_with(header: Value, claims: Value, secret: &str) -> String {
     format!("{message}.{}", BASE64_URL_SAFE_NO_PAD.encode(tag))
 }
 
-fn sign(claims: Value) -> String {
+pub fn sign(claims: Value) -> String {
     sign_with(json!({"alg": "HS256"}), claims, &secret())
 }
 
@@ -52,14 +51,6 @@ fn fault(policy: &Policy, token: &str) -> Option<TokenFault> {
         Denial::Token(fault) => fault,
         other => panic!("{other}"),
     })
-}
-
-fn claimed(acl: Value, acl_file: Option<PathBuf>) -> Permissions {
-    let policy =
-        Policy::load(&AccessSettings { jwt: Some(hs256()), acl_file, ..Default::default() })
-            .unwrap();
-    let identity = log_in(&policy, "alice", &sign(json!({"sub": "alice", "acl": acl}))).unwrap();
-    policy.permissions(&identity, "lamp")
 }
 
 #[test]
@@ -79,7 +70,9 @@ fn every_algorithm_accepts_its_own_tokens_and_no_altered_or_foreign_one() {
         }
         let widened = BASE64_URL_SAFE_NO_PAD.encode(r#"{"sub":"alice","admin":true}"#);
         let altered = token.replace(token.split('.').nth(1).unwrap(), &widened);
-        assert_eq!(fault(&policy, &altered), Some(TokenFault::WrongSignature));
+        let expected =
+            if uses_public_key { TokenFault::WrongSignature } else { TokenFault::WrongSecret };
+        assert_eq!(fault(&policy, &altered), Some(expected));
     }
 }
 
@@ -89,9 +82,21 @@ fn unsigned_and_malformed_tokens_are_refused() {
     let with_header = |header| sign_with(header, json!({"sub": "alice"}), &secret());
     let unsigned = with_header(json!({"alg": "none"}));
     let critical = with_header(json!({"alg": "HS256", "crit": ["x"]}));
-    for token in ["", "password", "..", &unsigned[..=unsigned.rfind('.').unwrap()], &critical] {
+    for token in ["", "password", "..", &format!("Bearer {}", sign(json!({"sub": "alice"})))] {
         assert_eq!(fault(&policy, token), Some(TokenFault::Malformed), "{token}");
     }
+    for token in [&unsigned[..=unsigned.rfind('.').unwrap()], &with_header(json!({"alg": "ES512"}))]
+    {
+        assert_eq!(fault(&policy, token), Some(TokenFault::WrongAlgorithm), "{token}");
+    }
+    assert_eq!(fault(&policy, &critical), Some(TokenFault::CriticalExtension));
+}
+
+#[test]
+fn padding_and_fields_that_are_not_checked_do_no_harm() {
+    let header = json!({"alg": "HS256", "kid": 7});
+    let token = sign_with(header, json!({"sub": "alice", "iss": {"id": 1}, "aud": []}), &secret());
+    assert_eq!(fault(&load(hs256()).unwrap(), &(token + "=")), None);
 }
 
 #[test]
@@ -101,7 +106,15 @@ fn a_token_is_valid_between_its_times() {
         ("exp", json!(NOW + 1), None),
         ("exp", json!(NOW), Some(TokenFault::Expired)),
         ("exp", json!(-1), Some(TokenFault::Expired)),
-        ("exp", json!("tomorrow"), Some(TokenFault::Malformed)),
+        ("exp", json!((NOW + 1).to_string()), None),
+        ("exp", json!(format!("{NOW}.5")), None),
+        ("exp", json!(NOW.to_string()), Some(TokenFault::Expired)),
+        ("exp", json!("tomorrow"), Some(TokenFault::NotATime("exp"))),
+        ("exp", json!("inf"), Some(TokenFault::NotATime("exp"))),
+        ("exp", Value::Null, Some(TokenFault::NotATime("exp"))),
+        ("nbf", json!("NaN"), Some(TokenFault::NotATime("nbf"))),
+        ("nbf", json!(NOW.to_string()), None),
+        ("nbf", json!(format!("{}.5", NOW + 60)), Some(TokenFault::NotYetValid)),
         ("nbf", json!(NOW + 60), None),
         ("nbf", json!(NOW + 61), Some(TokenFault::NotYetValid)),
     ] {
@@ -125,7 +138,7 @@ fn each_configured_claim_must_be_present_and_right() {
         ("sub", TokenFault::WrongUser, TokenFault::NoUser),
         ("iss", TokenFault::WrongIssuer, TokenFault::WrongIssuer),
         ("aud", TokenFault::WrongAudience, TokenFault::WrongAudience),
-        ("device", TokenFault::WrongClientId, TokenFault::WrongClientId),
+        ("device", TokenFault::WrongClientId, TokenFault::NoClientId),
     ] {
         let mut claims = right.clone();
         claims[claim] = "other".into();
@@ -133,7 +146,7 @@ fn each_configured_claim_must_be_present_and_right() {
         claims.as_object_mut().unwrap().remove(claim);
         assert_eq!(fault(&policy, &sign(claims)), Some(when_missing));
     }
-    assert_eq!(fault(&load(hs256()).unwrap(), &sign(right)), Some(TokenFault::WrongAudience));
+    assert_eq!(fault(&load(hs256()).unwrap(), &sign(right)), Some(TokenFault::UnexpectedAudience));
 }
 
 #[test]
@@ -166,88 +179,4 @@ fn a_reload_ends_a_token_when_its_key_or_checks_change() {
     assert!(!admits(same_key));
     assert!(!admits(JwtSettings { issuer: Some("us".into()), ..hs256() }));
     assert!(!Policy::default().still_admits(&identity));
-}
-
-#[test]
-fn in_a_list_of_rules_the_first_match_decides_and_the_file_gets_the_rest() {
-    let acl = json!([
-        {"permission": "allow", "action": "publish", "topic": "t/${clientid}/${username}"},
-        {"permission": "deny", "action": "all", "topic": "t/#"},
-        {"permission": "allow", "action": "all", "topic": "t/late"},
-        {"permission": "deny", "action": "subscribe", "topic": "home/hall"},
-    ]);
-    let with_file = claimed(acl.clone(), Some(fixture("sample.acl")));
-    assert!(with_file.may_publish(b"t/lamp/alice") && !with_file.may_receive(b"t/lamp/alice"));
-    assert!(!with_file.may_publish(b"t/late") && !with_file.may_publish(b"t/lamp/bob"));
-    assert!(with_file.may_publish(b"home/hall") && !with_file.may_receive(b"home/hall"));
-    assert!(!claimed(acl, None).may_publish(b"home/hall"));
-}
-
-#[test]
-fn allow_lists_are_all_that_the_client_may_do() {
-    let acl = json!({"pub": ["p/${username}", "eq q/${username}"], "sub": ["s/#"], "all": ["a"]});
-    let permissions = claimed(acl, Some(fixture("sample.acl")));
-    let topics =
-        ["p/alice", "q/${username}", "q/alice", "s/1", "a", "home/hall"].map(str::as_bytes);
-    assert_eq!(
-        topics.map(|it| permissions.may_publish(it)),
-        [true, true, false, false, true, false]
-    );
-    assert_eq!(
-        topics.map(|it| permissions.may_subscribe(it)),
-        [false, false, false, true, true, false]
-    );
-}
-
-#[test]
-fn a_rule_can_be_limited_to_some_qos_levels_or_to_retained_messages() {
-    let acl = json!([
-        {"permission": "deny", "action": "publish", "topic": "t", "retain": true},
-        {"permission": "allow", "action": "all", "topic": "t", "qos": [0, 1]},
-    ]);
-    let permissions = claimed(acl, None);
-    assert!(permissions.may_publish_as(b"t", QoS::AtLeastOnce, false));
-    assert!(!permissions.may_publish_as(b"t", QoS::AtLeastOnce, true));
-    assert!(!permissions.may_publish_as(b"t", QoS::ExactlyOnce, false));
-    assert!(permissions.may_subscribe_at(b"t", QoS::AtMostOnce) && permissions.may_receive(b"t"));
-    assert!(!permissions.may_subscribe_at(b"t", QoS::ExactlyOnce));
-    assert!(!permissions.may_publish(b"t") && !permissions.may_subscribe(b"t"));
-}
-
-#[test]
-fn an_eq_rule_is_about_one_filter_spelled_exactly_so() {
-    let only = claimed(json!([{"permission": "allow", "action": "all", "topic": "eq t/#"}]), None);
-    assert!(only.may_subscribe(b"t/#") && only.may_receive(b"t/1"));
-    assert!(!only.may_subscribe(b"t/1") && !only.may_publish(b"t/1"));
-    let acl = json!([
-        {"permission": "deny", "action": "all", "topic": "eq #"},
-        {"permission": "allow", "action": "all", "topic": "#"},
-    ]);
-    let all_but = claimed(acl, None);
-    assert!(
-        !all_but.may_subscribe(b"#") && all_but.may_subscribe(b"t/#") && all_but.may_receive(b"t")
-    );
-}
-
-#[test]
-fn a_token_whose_rules_cannot_all_be_enforced_is_refused() {
-    let policy = load(hs256()).unwrap();
-    let rule = |field: &str, value: Value| {
-        let mut rule = json!({"permission": "deny", "action": "all", "topic": "t"});
-        rule[field] = value;
-        json!([rule])
-    };
-    for acl in [
-        rule("ipaddr", json!("192.0.2.0/24")),
-        rule("topic", json!("t/${client_attrs.group}")),
-        rule("topic", json!("t/#/x")),
-        rule("qos", json!([3])),
-        rule("action", json!("read")),
-        json!({"publish": ["t"]}),
-        json!("t"),
-        Value::Null,
-    ] {
-        let token = sign(json!({"sub": "alice", "acl": acl}));
-        assert_eq!(fault(&policy, &token), Some(TokenFault::MalformedAcl), "{acl}");
-    }
 }
