@@ -8,6 +8,7 @@ mod data_directory;
 #[cfg(test)]
 mod manual_tests;
 mod passwd;
+mod reload;
 mod serve;
 
 use std::io::{self, Write};

@@ -85,6 +85,26 @@ fn the_reference_gives_every_setting_with_its_default_and_whether_it_reloads() {
 }
 
 #[test]
+fn no_wrong_value_is_answered_with_the_name_of_a_rust_type() {
+    const JARGON: &str = "u8 u16 u32 u64 usize i64 f64 nonzero struct enum newtype tuple map \
+                          sequence syntax element elements untagged";
+    let tables = "auth.jwt = {}\nhttp.tls = { certfile = '', keyfile = '' }";
+    let leaves = every_setting().by_key().into_keys();
+    let keys = BTreeSet::from_iter(leaves.flat_map(|key| {
+        let parents = key.match_indices('.').map(|(at, _)| key[..at].to_owned());
+        Vec::from_iter(parents.chain([key.clone()]))
+    }));
+    for key in keys {
+        for value in ["-1", "0", "99999999999", "true", "word", "[]", "['a']", "{}", "{a = 1}"] {
+            let Err(error) = load(tables, &[format!("{key}={value}")]) else { continue };
+            let message = format!("{error:#}");
+            let mut words = message.split([' ', ',']);
+            assert!(!words.any(|word| JARGON.split(' ').any(|it| it == word)), "{message}");
+        }
+    }
+}
+
+#[test]
 fn the_example_changes_nothing_and_shows_every_setting_at_its_default() {
     assert_eq!(load(EXAMPLE, &[]).unwrap(), Config::default());
 

@@ -1,10 +1,10 @@
 //! `ringmq passwd`. A password is never an argument, which other users could see.
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Read};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use ringmq_access::{HashKind, PasswordEditor};
 
 #[derive(clap::Args)]
@@ -20,11 +20,11 @@ pub struct Options {
     /// Add or change many users, from user:password lines on standard input
     #[arg(long, conflicts_with = "user")]
     batch: bool,
-    /// Hash with Argon2id, which suits passwords that people chose
+    /// Hash with Argon2id, which suits passwords that people chose. Mosquitto does not read it
     #[arg(long, conflicts_with = "iterations")]
     argon2: bool,
     /// The rounds of PBKDF2
-    #[arg(long, value_name = "COUNT", default_value_t = HashKind::DEFAULT_ITERATIONS)]
+    #[arg(long, value_name = "COUNT", default_value_t = HashKind::DEFAULT_ITERATIONS, value_parser = count)]
     iterations: NonZeroU32,
 }
 
@@ -55,8 +55,17 @@ pub fn run(Options { file, user, delete, argon2, iterations, .. }: Options) -> R
     Ok(format!("{done}. A running broker takes this up at `ringmq ctl reload`.\n"))
 }
 
+fn count(text: &str) -> Result<NonZeroU32, &'static str> {
+    text.parse().map_err(|_| "expected a whole number from 1 to 10000000")
+}
+
 fn read_input() -> Result<String> {
-    let text = io::read_to_string(io::stdin()).context("cannot read standard input")?;
+    let mut bytes = Vec::new();
+    io::stdin().read_to_end(&mut bytes).context("cannot read standard input")?;
+    let text = str::from_utf8(&bytes).map_err(|error| {
+        let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
+        anyhow!("standard input, line {line}: not UTF-8; save it as UTF-8")
+    })?;
     Ok(text.trim_start_matches('\u{feff}').into())
 }
 
@@ -64,12 +73,21 @@ fn read_password() -> Result<String> {
     if !io::stdin().is_terminal() {
         return Ok(read_input()?.lines().next().unwrap_or_default().into());
     }
-    let password = rpassword::prompt_password("Password: ")?;
-    ensure!(password == rpassword::prompt_password("Again: ")?, "the two passwords differ");
+    let ask = |prompt| {
+        let password = rpassword::prompt_password(prompt).ok();
+        password.context("no password was typed; it can also come on standard input")
+    };
+    let password = ask("Password: ")?;
+    ensure!(password == ask("Again: ")?, "the two passwords differ");
     Ok(password)
 }
 
 fn set_all(editor: &mut PasswordEditor, text: &str, kind: HashKind) -> Result<usize> {
+    // Otherwise the lines after the first would become part of its password.
+    ensure!(
+        !text.lines().any(|line| line.trim().contains('\r')),
+        "standard input has lines that end in CR alone; save it with LF or CRLF endings"
+    );
     let lines = (1..).zip(text.lines().map(str::trim));
     let mut count = 0;
     for (number, line) in lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')) {

@@ -15,8 +15,8 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::config::{Config, Source};
-use crate::cores;
 use crate::data_directory::{Addresses, DataDirectory, HttpAddress, MqttAddress};
+use crate::{cores, reload};
 
 enum Order {
     /// With someone who waits for the outcome, unless it came as a signal.
@@ -29,18 +29,16 @@ pub fn run(source: &Source) -> Result<()> {
     start_logging(&config);
     let (sender, orders) = mpsc::channel();
     forward_signals(sender.clone()).context("cannot watch for signals")?;
-    let broker = Broker::start(config, reload_hook(sender))?;
+    let hook = reload_hook(sender);
+    let mut broker = Broker::start(config, hook.clone())?;
+    reload::socket::listen(&broker.addresses, hook).context("cannot listen for `ctl reload`")?;
     let announcement = broker.directory.announce(&broker.addresses)?;
     notify_systemd(NotifyState::Ready);
 
     // Leaving the loop drops the queue, which frees any caller that still waits for a reload.
     for order in orders {
         let Order::Reload(caller) = order else { break };
-        let outcome = broker.reload(source).map_err(|error| format!("{error:#}"));
-        match &outcome {
-            Ok(()) => tracing::info!("reloaded"),
-            Err(cause) => tracing::error!("the reload failed and changed nothing: {cause}"),
-        }
+        let outcome = reload::run(source, &mut broker.config, &broker.runtime, &broker.gateway);
         if let Some(caller) = caller {
             let _ = caller.send(outcome);
         }
@@ -57,7 +55,7 @@ pub fn run(source: &Source) -> Result<()> {
 struct Broker {
     runtime: Runtime,
     gateway: Arc<Gateway>,
-    /// As it was at the start.
+    /// The settings in force.
     config: Config,
     addresses: Addresses,
     directory: DataDirectory,
@@ -103,19 +101,6 @@ impl Broker {
         let (version, data_dir) = (env!("CARGO_PKG_VERSION"), &config.node.data_dir);
         tracing::info!(?cores, open_files_max, ?data_dir, "RingMQ {version} is ready");
         Ok(Self { runtime, gateway, config, addresses, directory })
-    }
-
-    /// Reads every file before it puts any in force.
-    fn reload(&self, source: &Source) -> Result<()> {
-        let config = source.load()?;
-        let access = config.load_access(self.runtime.control().access().policy())?;
-        let keys = self.gateway.prepare_reload()?;
-        self.runtime.reload(access)?;
-        self.gateway.apply_reload(keys);
-        for key in self.config.keys_needing_restart(&config) {
-            tracing::warn!("{key} has changed, and takes effect only at the next start");
-        }
-        Ok(())
     }
 }
 

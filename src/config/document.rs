@@ -3,9 +3,11 @@
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
+
+use super::wording;
 
 pub struct Document<'a> {
     path: &'a Path,
@@ -14,15 +16,19 @@ pub struct Document<'a> {
 
 impl<'a> Document<'a> {
     pub fn read(path: &'a Path) -> Result<Self> {
-        let text = fs::read_to_string(path);
-        Ok(Self { path, text: text.with_context(|| format!("cannot read {}", path.display()))? })
+        let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let document = Self { path, text: String::from_utf8_lossy(&bytes).into() };
+        if let Err(error) = str::from_utf8(&bytes) {
+            bail!("{}: not UTF-8; save the file as UTF-8", document.place_at(error.valid_up_to()));
+        }
+        Ok(document)
     }
 
     /// Relative paths come out joined to the file's directory.
     pub fn parse(&self) -> Result<Table> {
         let mut table: Table = self.text.parse().map_err(|error: toml::de::Error| {
             let offset = error.span().map_or(0, |span| span.start);
-            anyhow!("{}: {}", self.place_at(offset), error.message())
+            anyhow!("{}: {}", self.place_at(offset), wording::plain(error.message()))
         })?;
         anchor_paths(&mut table, self.path.parent().unwrap_or(self.path));
         Ok(table)

@@ -3,6 +3,8 @@
 mod assignment;
 mod document;
 mod source;
+mod staged;
+mod wording;
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -20,7 +22,6 @@ use ringmq_store::StoreSettings;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use self::assignment::is_within;
 pub use self::source::Source;
 
 pub const DEFAULT_DATA_DIRECTORY: &str = "ringmq-data";
@@ -96,8 +97,13 @@ impl Config {
 
     /// Reads the password, ACL, key and certificate files. What `former` has verified is kept.
     pub fn load_access(&self, former: &Policy) -> Result<Access> {
+        self.load_listeners(Arc::new(former.reload(&self.auth)?))
+    }
+
+    /// Reads the certificate files.
+    pub fn load_listeners(&self, policy: Arc<Policy>) -> Result<Access> {
         let http = HttpListener { bind: self.http.bind, tls: self.http.tls.clone() };
-        Ok(Access::load(&self.listeners, &http, Arc::new(former.reload(&self.auth)?))?)
+        Ok(Access::load(&self.listeners, &http, policy)?)
     }
 
     pub fn warning(&self) -> Option<String> {
@@ -108,18 +114,6 @@ impl Config {
                  and passwords cross the network in the clear; set http.tls"
             )
         })
-    }
-
-    /// The keys that differ in `new` and that a reload does not take up.
-    pub fn keys_needing_restart(&self, new: &Self) -> Vec<String> {
-        let new = new.by_key();
-        let changed = self.by_key().into_iter().filter(|(key, value)| new.get(key) != Some(value));
-        changed.map(|(key, _)| key).filter(|key| !Self::is_reloaded(key)).collect()
-    }
-
-    pub fn is_reloaded(key: &str) -> bool {
-        ["auth", "http.tls", "listeners"].iter().any(|table| is_within(key, table))
-            && !(key.ends_with(".bind") || key.ends_with(".protocol"))
     }
 
     pub fn by_key(&self) -> BTreeMap<String, Value> {

@@ -10,6 +10,7 @@ use toml::Value;
 use super::Config;
 use super::assignment::{Assignment, is_within};
 use super::document::Document;
+use super::wording;
 
 /// Where the settings come from. A reload reads them again.
 #[derive(clap::Args)]
@@ -54,7 +55,7 @@ impl Source {
             let is_assigned = assignments.iter().any(|assignment| is_within(&key, &assignment.key));
             let place = document.filter(|_| !is_assigned).and_then(|file| file.place_of(&key));
             let place = place.as_deref().unwrap_or("the command line");
-            anyhow!("{place}: {key}: {}", error.inner().message())
+            anyhow!("{place}: {key}: {}", wording::plain(error.inner().message()))
         })?;
         config.check()?;
         Ok(config)
@@ -80,8 +81,7 @@ impl Source {
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    text.parse()
-        .map_err(|_| "expected an IP address and a port, as in 127.0.0.1:1883 or [::1]:1883")
+    text.parse().map_err(|_| wording::EXPECTED_ADDRESS)
 }
 
 fn cpu(text: &str) -> Result<u16, &'static str> {

@@ -3,20 +3,18 @@
 use std::fmt::Display;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use ringmq_http_gateway::API_KEY_FILE;
 use serde_json::Value;
 use ureq::Agent;
 use ureq::http::{Method, Request, StatusCode};
-use ureq::tls::{ClientCert, PemItem, PrivateKey, TlsConfig, parse_pem};
 
-use super::terminal;
+use super::{terminal, tls};
 use crate::data_directory::{Addresses, HttpAddress};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -46,7 +44,7 @@ impl Api {
             .max_redirects(0)
             .proxy(None)
             .timeout_global(Some(TIMEOUT))
-            .tls_config(tls_config(client_cert)?)
+            .tls_config(tls::config(client_cert)?)
             .build()
             .into();
         Ok(Self {
@@ -61,16 +59,18 @@ impl Api {
         let url = self.local_url();
         let request = Request::builder().method(method).uri(format!("{url}/api/v5/{path}"));
         let request = request.header("authorization", &self.authorization).body("")?;
-        let hint = if url.starts_with("https") { " (mutual TLS needs --client-cert)" } else { "" };
-        let response =
-            self.agent.run(request).with_context(|| format!("cannot reach {url}{hint}"))?;
+        let response = (self.agent.run(request))
+            .map_err(|error| anyhow!("cannot reach {url}: {}", why_unreachable(&error)))?;
         let status = response.status();
         if status == StatusCode::NO_CONTENT {
             return Ok(None);
         }
         let body = io::BufReader::new(response.into_body().into_reader());
-        let answer: Value =
-            serde_json::from_reader(body).with_context(|| format!("{url} answered {status}"))?;
+        let answer: Value = (serde_json::from_reader(body).ok())
+            .with_context(|| format!("{url} answered {status}, and broke off or sent no JSON"))?;
+        if status == StatusCode::UNAUTHORIZED {
+            bail!("the broker does not know the key in {API_KEY_FILE}; run `ringmq ctl reload`");
+        }
         if !status.is_success() {
             bail!("{}", terminal::text(&answer["message"]));
         }
@@ -88,28 +88,17 @@ impl Api {
     }
 }
 
-/// The peer is known without its certificate, which names the broker as others see it: the
-/// address is this machine's own, and the process that holds the data directory has bound it.
-fn tls_config(client_cert: Option<&Path>) -> Result<TlsConfig> {
-    #[allow(deprecated, reason = "ring builds with only a C compiler")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let read = |path: &Path| {
-        read_client_cert(path).with_context(|| format!("cannot use {}", path.display()))
-    };
-    Ok(TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(provider)
-        .disable_verification(true)
-        .client_cert(client_cert.map(read).transpose()?)
-        .build())
-}
-
-fn read_client_cert(path: &Path) -> Result<ClientCert> {
-    let pem = fs::read(path)?;
-    let chain: Vec<_> = parse_pem(&pem)
-        .filter_map(|item| match item {
-            Ok(PemItem::Certificate(certificate)) => Some(certificate),
-            _ => None,
-        })
-        .collect();
-    Ok(ClientCert::new_with_certs(&chain, PrivateKey::from_pem(&pem)?))
+fn why_unreachable(error: &ureq::Error) -> String {
+    match error {
+        ureq::Error::Timeout(_) => format!("it did not answer in {} s", TIMEOUT.as_secs()),
+        ureq::Error::Rustls(error) => tls::refusal(error).into(),
+        ureq::Error::Io(error) => match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+            Some(error) => tls::refusal(error).into(),
+            None if error.kind() == io::ErrorKind::ConnectionRefused => {
+                "nothing listens there; run this in the broker's container".into()
+            }
+            None => format!("{}; the broker's log may say why", error.kind()),
+        },
+        _ => "its answer is not HTTP".into(),
+    }
 }

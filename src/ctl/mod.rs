@@ -1,18 +1,21 @@
-//! `ringmq ctl`: each command is one call to the HTTP API, and one view of its answer.
+//! `ringmq ctl`: each command but `reload` is one call to the HTTP API, and one view of its answer.
 
 mod api;
 mod terminal;
+mod tls;
 mod views;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{Args, Subcommand, ValueEnum};
 use serde_json::{Value, json};
 use ureq::http::Method;
 
 use self::api::{Api, Call, encode};
 use crate::config::DEFAULT_DATA_DIRECTORY;
+use crate::data_directory::Addresses;
+use crate::reload;
 
 #[derive(Args)]
 pub struct Options {
@@ -60,7 +63,7 @@ enum Command {
     },
     /// Disconnect a client and end its session
     Kick { client_id: String },
-    /// Take up changed certificates, passwords, ACLs and API keys
+    /// Take up changed certificates, passwords, ACLs and API keys. Fails if any change is not applied
     Reload,
     /// Inspect the sync request
     #[command(subcommand)]
@@ -114,7 +117,6 @@ impl Paging {
 }
 
 pub fn run(Options { data_dir, json, client_cert, command }: Options) -> Result<String> {
-    let api = Api::find(&data_dir, client_cert.as_deref())?;
     let (call, view): (Call, fn(&Value) -> String) = match &command {
         Command::Status => ((Method::GET, "overview".into()), views::status),
         Command::Clients { sort, search, paging } => {
@@ -132,14 +134,26 @@ pub fn run(Options { data_dir, json, client_cert, command }: Options) -> Result<
         Command::Kick { client_id } => {
             ((Method::DELETE, format!("clients/{}", encode(client_id))), views::kicked)
         }
-        Command::Reload => ((Method::POST, "reload".into()), views::reloaded),
+        Command::Reload => return reload(&data_dir, json),
         Command::SyncRequest(SyncRequestCommand::Status) => {
             ((Method::GET, "plugin_api/emqx_sync_request/status".into()), views::sync_requests)
         }
     };
+    let api = Api::find(&data_dir, client_cert.as_deref())?;
     let mut answer = api.call(call)?.unwrap_or_else(|| json!({"code": "OK"}));
     if matches!(command, Command::Status) {
         answer["addresses"] = json!(api.addresses);
     }
     Ok(if json { terminal::json(&answer) } else { view(&answer) })
+}
+
+fn reload(data_dir: &Path, json: bool) -> Result<String> {
+    if let Err(report) = reload::socket::request(&Addresses::find(data_dir)?)? {
+        let lines = Vec::from_iter(report.lines().map(|line| terminal::text(&line.into())));
+        bail!("{}", lines.join("\n"));
+    }
+    Ok(match json {
+        true => terminal::json(&json!({"code": "OK"})),
+        false => "Reloaded the configuration, certificates, passwords, ACLs and API keys.\n".into(),
+    })
 }

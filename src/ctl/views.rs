@@ -156,10 +156,6 @@ pub fn kicked(_: &Value) -> String {
     "The client's session has ended.\n".into()
 }
 
-pub fn reloaded(_: &Value) -> String {
-    "Reloaded certificates, passwords, ACLs and API keys. Other settings need a restart.\n".into()
-}
-
 fn rows(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }

@@ -41,6 +41,10 @@ fn a_fault_in_the_file_is_named_with_its_line_and_cause() {
         ("[mqtt]\nmax_packet_size = '1 MiB'", "line 2: mqtt.max_packet_size: expected a size"),
         ("[store]\nmode = 'fast'", "line 2: store.mode: unknown variant `fast`"),
         ("[mqtt]\nmax_inflight = 70000", "line 2: mqtt.max_inflight: invalid value"),
+        (
+            "mqtt.max_inflight = 99999999999999999999",
+            "line 1: invalid type: integer `99999999999999999999`, expected a smaller number",
+        ),
         ("[mqtt]\nidle_timeout = 15s", "line 2: "),
         ("[log]\nlevel = 'info'\nlevel = 'debug'", "line 3: duplicate key"),
         (
@@ -53,6 +57,15 @@ fn a_fault_in_the_file_is_named_with_its_line_and_cause() {
             Broker::launcher().file("f.toml", toml).run(&["check", "--config", "f.toml"]).failure();
         assert_contains(&failure, &format!("ringmq: f.toml, {message}"));
         assert_eq!(failure.lines().count(), 1, "{failure}");
+    }
+}
+
+#[test]
+fn a_file_in_another_encoding_is_named_with_its_line() {
+    let launcher = Broker::launcher().file("latin", b"\n# Ger\xe4te\n");
+    for option in ["--config", "--api-keys"] {
+        let failure = launcher.run(&["check", option, "latin"]).failure();
+        assert_contains(&failure, "latin, line 2: not UTF-8; save the file as UTF-8");
     }
 }
 

@@ -178,6 +178,16 @@ fn it_reaches_an_api_behind_tls_and_mutual_tls() {
     );
 
     let broker = broker.stop().set("http.tls.cacertfile=authority.pem").start();
-    broker.ctl(&["status"]).failure();
+    assert_contains(&broker.ctl(&["status"]).failure(), "name one with --client-cert");
+    let other_key = KeyPair::generate().unwrap().serialize_pem();
+    for (pem, cause) in [
+        (authority.pem(), "has no unencrypted PEM private key"),
+        (other_key.clone(), "has no PEM certificate"),
+        (authority.pem() + &other_key, "its key is not that of its first certificate"),
+        (authority.pem()[..100].into(), "a PEM block in it is damaged"),
+    ] {
+        broker.write("bad.pem", pem);
+        assert_contains(&broker.ctl(&["status", "--client-cert", "bad.pem"]).failure(), cause);
+    }
     broker.ctl(&["status", "--client-cert", "own.pem"]).success();
 }

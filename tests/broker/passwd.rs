@@ -58,6 +58,8 @@ fn bad_input_changes_nothing() {
         (&["carol"][..], "\n", "a password has 1 to"),
         (&["a:b"], "secret", "no colon"),
         (&["carol", "--delete"], "", "there is no user \"carol\""),
+        (&["--batch"], "dave:secret\rerin:secret\r", "end in CR alone"),
+        (&["carol", "--iterations", "0"], "secret", "a whole number from 1 to"),
         (&["--batch"], "dave:secret\nerin secret\n", "line 2: expected user:password"),
     ] {
         let arguments = [&["passwd", "passwords"], arguments].concat();

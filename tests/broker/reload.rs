@@ -1,13 +1,20 @@
 //! SIGHUP and `ringmq ctl reload`.
 
+use std::fs;
+
 use ringmq_codec::ReasonCode;
 use rustix::process::Signal;
+use serde_json::json;
 
 use crate::authentication::{PASSWORDS, as_user, with_passwords};
-use crate::support::{Broker, Message, assert_contains};
+use crate::support::{Broker, Login, Message, assert_contains, open_socket};
 
 fn only(user: &str) -> &'static str {
     PASSWORDS.lines().find(|line| line.starts_with(user)).unwrap()
+}
+
+fn is_admitted(broker: &Broker, login: Login) -> bool {
+    login.connect_over(open_socket(broker.listener(0))).map(|client| client.disconnect()).is_ok()
 }
 
 #[test]
@@ -49,10 +56,10 @@ fn api_keys_are_added_and_revoked() {
 }
 
 #[test]
-fn one_bad_file_leaves_all_the_old_ones_in_force_and_says_why() {
+fn a_bad_file_is_named_and_keeps_its_old_contents_while_the_others_are_applied() {
     let files = [
         ("passwords", PASSWORDS, only("alice"), "\nno hash"),
-        ("acl", "pattern readwrite #", "pattern read t", "\nnonsense"),
+        ("acl", "pattern readwrite #", "pattern readwrite t", "\nnonsense"),
         ("keys", "old:1", "new:2", "\nno secret"),
         ("ringmq.toml", "", "", "\nunknown = 1"),
     ];
@@ -60,16 +67,45 @@ fn one_bad_file_leaves_all_the_old_ones_in_force_and_says_why() {
         .iter()
         .fold(with_passwords().config(""), |launcher, (name, old, ..)| launcher.file(name, old));
     let broker = launcher.set("auth.acl_file=acl").args(&["--api-keys", "keys"]).start();
-    let mut bob = as_user(&broker, "bob", "bob").connect();
     for (bad_name, .., bad) in files {
+        files.iter().for_each(|(name, old, ..)| broker.write(name, old));
+        broker.ctl(&["reload"]).success();
         files.iter().for_each(|(name, _, new, _)| broker.write(name, new));
         broker.write(bad_name, bad);
-        assert_contains(&broker.ctl(&["reload"]).failure(), &format!("{bad_name}, line 2: "));
-        broker.wait_for_log(&format!("changed nothing: {bad_name}, line 2: "));
-        bob.publish(Message::new("t", "still allowed"));
-        as_user(&broker, "bob", "bob again").connect();
-        assert_eq!(broker.http().with_key("old:1").get("/api/v5/stats").status, 200);
+        let place = format!("{bad_name}, line 2: ");
+        assert_contains(&broker.ctl(&["reload"]).failure(), &place);
+        assert_contains(&broker.log(), &place);
+
+        assert_eq!(is_admitted(&broker, as_user(&broker, "bob", "bob")), bad_name == "passwords");
+        let will = as_user(&broker, "alice", "alice").will(Message::new("elsewhere", ""));
+        assert_eq!(is_admitted(&broker, will), bad_name == "acl");
+        let status = broker.http().with_key("old:1").get("/api/v5/stats").status;
+        assert_eq!(status == 200, bad_name == "keys");
     }
+}
+
+#[test]
+fn a_new_way_in_does_not_come_without_the_acl_that_was_named_with_it() {
+    let broker = with_passwords().config("").file("acl", "nonsense").start();
+    broker.write("ringmq.toml", "auth.acl_file = 'acl'\nlisteners = [{allow_anonymous = true}]");
+    broker.write("passwords", only("alice"));
+    assert_contains(&broker.ctl(&["reload"]).failure(), "the configuration: acl, line 1: ");
+    assert!(!is_admitted(&broker, broker.client("anonymous")));
+    assert!(!is_admitted(&broker, as_user(&broker, "bob", "bob")));
+    assert!(is_admitted(&broker, as_user(&broker, "alice", "alice")));
+}
+
+#[test]
+fn setting_a_password_again_ends_its_clients_only_if_it_differs() {
+    let broker = with_passwords().start();
+    let [mut alice, mut bob] = ["alice", "bob"].map(|user| as_user(&broker, user, user).connect());
+    let batch = "alice:alice-secret\nbob:another";
+    let made = Broker::launcher();
+    made.run_with_input(&["passwd", "passwords", "--batch"], batch).success();
+    broker.write("passwords", fs::read(made.path("passwords")).unwrap());
+    broker.ctl(&["reload"]).success();
+    bob.expect_disconnect(ReasonCode::NOT_AUTHORIZED);
+    alice.ping();
 }
 
 #[test]
@@ -83,14 +119,59 @@ fn switching_authentication_on_ends_anonymous_clients() {
 }
 
 #[test]
-fn a_setting_that_needs_a_restart_is_named() {
-    let broker = Broker::launcher().config("").start();
-    broker.write("ringmq.toml", "mqtt.max_packet_size = '2MB'");
-    broker.ctl(&["reload"]).success();
-    assert_contains(&broker.log(), "mqtt.max_packet_size has changed");
-    assert_eq!(broker.log().matches("has changed").count(), 1);
+fn what_needs_a_restart_is_named_and_fails_the_reload_but_holds_no_credential_back() {
+    const RUNNING: &str = "[[listeners]]\nbind = '127.0.0.1:0'\n";
+    const NEW: &str = "[[listeners]]\nbind = '127.0.0.1:0'\nprotocol = 'ws'\n";
+    let broker = with_passwords().config(RUNNING).start();
+    for (staged, change) in [
+        (format!("{RUNNING}{NEW}"), "adding the listener ws://127.0.0.1:0"),
+        (NEW.into(), "removing the listener tcp://127.0.0.1:0"),
+        (format!("mqtt.max_packet_size = '2MB'\n{RUNNING}"), "changing mqtt.max_packet_size"),
+        (
+            format!("http.tls = {{certfile = 'a', keyfile = 'b'}}\n{RUNNING}"),
+            "switching http.tls on or off",
+        ),
+    ] {
+        broker.write("ringmq.toml", RUNNING);
+        broker.write("passwords", PASSWORDS);
+        broker.ctl(&["reload"]).success();
+        let mut bob = as_user(&broker, "bob", "bob").connect();
 
-    broker.write("ringmq.toml", "[[listeners]]\nbind = '127.0.0.1:0'\nprotocol = 'ws'");
-    assert_contains(&broker.ctl(&["reload"]).failure(), "needs a restart");
-    broker.connect("client").ping();
+        broker.write("ringmq.toml", staged);
+        broker.write("passwords", only("alice"));
+        let report = format!("{change} needs a restart");
+        assert_contains(&broker.ctl(&["reload"]).failure(), &report);
+        assert_contains(&broker.log(), &report);
+        bob.expect_disconnect(ReasonCode::NOT_AUTHORIZED);
+        assert!(!is_admitted(&broker, as_user(&broker, "bob", "bob")));
+        let answer = broker.http().post("/api/v5/reload", &json!({}));
+        assert_eq!(answer.status, 400);
+        assert_contains(answer.json()["message"].as_str().unwrap(), &report);
+    }
+
+    // The running listener takes its own table, wherever that now stands.
+    broker.write("ringmq.toml", format!("{NEW}{RUNNING}allow_anonymous = true"));
+    assert_eq!(broker.ctl(&["reload"]).failure().matches("needs a restart").count(), 1);
+    broker.connect("anonymous").ping();
+}
+
+#[test]
+fn the_units_reload_command_gives_the_outcome_whatever_the_api_demands() {
+    let unit = include_str!("../../deploy/ringmq.service");
+    let commands = Vec::from_iter(unit.lines().filter_map(|it| it.strip_prefix("ExecReload=")));
+    let [command] = commands[..] else { panic!("{commands:?}") };
+    let command = command.replace("/var/lib/ringmq", "ringmq-data");
+    let arguments = Vec::from_iter(command.strip_prefix("/usr/bin/ringmq ").unwrap().split(' '));
+
+    let own = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
+    let launcher = with_passwords()
+        .file("own.pem", own.cert.pem() + &own.signing_key.serialize_pem())
+        .file("authority.pem", own.cert.pem())
+        .set("http.tls={certfile = 'own.pem', keyfile = 'own.pem', cacertfile = 'authority.pem'}");
+    let broker = launcher.clone().start();
+    fs::remove_file(broker.path("ringmq-data/api-key")).unwrap();
+    launcher.run(&arguments).success();
+    assert!(broker.path("ringmq-data/api-key").exists());
+    broker.write("passwords", "nonsense");
+    assert_contains(&launcher.run(&arguments).failure(), "passwords, line 1: ");
 }

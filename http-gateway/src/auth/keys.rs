@@ -1,5 +1,6 @@
 //! The files that hold credentials. Keys are EMQX's `key:secret[:role[:scope,scope]]` lines.
 
+use std::fs;
 use std::path::Path;
 
 use ahash::AHashMap;
@@ -56,7 +57,7 @@ impl ApiKeys {
 
         let path = directory.join(ADMIN_PASSWORD_FILE);
         generate_if_missing(&path, "password for the user admin", random_text)?;
-        let text = files::read(&path)?;
+        let text = read_text(&path)?;
         let password = text.trim();
         if password.is_empty() || password.contains(char::is_control) {
             let cause = "expected a password on one line; delete the file to get a new one".into();
@@ -88,7 +89,18 @@ fn generate_if_missing(
 
 fn read_keys(path: &Path) -> Result<KeyMap, GatewayError> {
     let error = |(line, cause)| GatewayError::Line { path: path.into(), line, cause };
-    parse_keys(&files::read(path)?).map_err(error)
+    parse_keys(&read_text(path)?).map_err(error)
+}
+
+/// Without a byte order mark.
+fn read_text(path: &Path) -> Result<String, GatewayError> {
+    let bytes = fs::read(path).map_err(GatewayError::file("read", path))?;
+    let text = str::from_utf8(&bytes).map_err(|error| GatewayError::Line {
+        path: path.into(),
+        line: bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count(),
+        cause: "not UTF-8; save the file as UTF-8",
+    })?;
+    Ok(text.trim_start_matches('\u{feff}').into())
 }
 
 /// A repeated key takes its last line, as in EMQX.
@@ -138,7 +150,6 @@ fn by_name<T: for<'de> Deserialize<'de>>(name: &str) -> Option<T> {
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
     use std::os::unix::fs::PermissionsExt;
 
     use super::*;
