@@ -97,13 +97,12 @@ impl Config {
 
     /// Reads the password, ACL, key and certificate files. What `former` has verified is kept.
     pub fn load_access(&self, former: &Policy) -> Result<Access> {
-        self.load_listeners(Arc::new(former.reload(&self.auth)?))
+        let policy = Arc::new(former.reload(&self.auth)?);
+        Ok(Access::load(&self.listeners, &self.http_listener(), policy)?)
     }
 
-    /// Reads the certificate files.
-    pub fn load_listeners(&self, policy: Arc<Policy>) -> Result<Access> {
-        let http = HttpListener { bind: self.http.bind, tls: self.http.tls.clone() };
-        Ok(Access::load(&self.listeners, &http, policy)?)
+    pub fn http_listener(&self) -> HttpListener {
+        HttpListener { bind: self.http.bind, tls: self.http.tls.clone() }
     }
 
     pub fn warning(&self) -> Option<String> {

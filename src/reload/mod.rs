@@ -34,9 +34,8 @@ pub fn run(
         reload.not_applied.push(format!("the configuration: {fault:#}"));
         false
     });
-    if !has_new_settings && let Err(fault) = reload.apply_files() {
-        let lost = "the passwords, JWT keys, ACL and certificates";
-        reload.not_applied.push(format!("{lost}: {fault:#}"));
+    if !has_new_settings {
+        reload.apply_files();
     }
     match gateway.prepare_reload() {
         Ok(keys) => gateway.apply_reload(keys),
@@ -59,11 +58,14 @@ impl Reload<'_> {
     }
 
     /// Applies each good file that the settings in force name.
-    fn apply_files(&mut self) -> Result<()> {
+    fn apply_files(&mut self) {
         let former = self.runtime.control().access();
         let (policy, faults) = former.policy().reload_each(&self.config.auth);
         self.not_applied.extend(faults.iter().map(ToString::to_string));
-        Ok(self.runtime.reload(self.config.load_listeners(Arc::new(policy))?)?)
+        let (listeners, http) = (&self.config.listeners, self.config.http_listener());
+        let (access, mut faults) = former.reload_each(listeners, &http, Arc::new(policy));
+        faults.extend(self.runtime.reload(access).err());
+        self.not_applied.extend(faults.iter().map(ToString::to_string));
     }
 
     fn report(self) -> Result<(), String> {

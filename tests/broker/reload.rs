@@ -175,3 +175,18 @@ fn the_units_reload_command_gives_the_outcome_whatever_the_api_demands() {
     broker.write("passwords", "nonsense");
     assert_contains(&launcher.run(&arguments).failure(), "passwords, line 1: ");
 }
+
+#[test]
+fn a_bad_certificate_does_not_keep_a_deleted_user_in() {
+    let own = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
+    let launcher = with_passwords()
+        .file("own.pem", own.cert.pem() + &own.signing_key.serialize_pem())
+        .set("http.tls={certfile = 'own.pem', keyfile = 'own.pem'}");
+    let broker = launcher.start();
+    let mut bob = as_user(&broker, "bob", "bob").connect();
+    broker.write("own.pem", "");
+    broker.write("passwords", only("alice"));
+    assert_contains(&broker.ctl(&["reload"]).failure(), "own.pem");
+    bob.expect_disconnect(ReasonCode::NOT_AUTHORIZED);
+    broker.ctl(&["status"]).success();
+}

@@ -16,6 +16,7 @@ pub struct Access {
     pub(crate) listeners: Vec<Listener>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Listener {
     pub bind: SocketAddr,
     pub is_http: bool,
@@ -45,6 +46,25 @@ impl Access {
 
     pub fn policy(&self) -> &Arc<Policy> {
         &self.policy
+    }
+
+    /// Reads the TLS files again. A listener with a bad one stays as it is, and holds nothing else
+    /// back. The settings must be the ones that this was loaded with.
+    pub fn reload_each(
+        &self,
+        listeners: &[ListenerSettings],
+        http: &HttpListener,
+        policy: Arc<Policy>,
+    ) -> (Self, Vec<ListenerError>) {
+        let loaded = listeners.iter().map(|settings| Listener::mqtt(settings, &policy));
+        let (mut listeners, mut faults) = (self.listeners.clone(), Vec::new());
+        for (listener, loaded) in listeners.iter_mut().zip(loaded.chain([Listener::http(http)])) {
+            match loaded {
+                Ok(new) => *listener = new,
+                Err(fault) => faults.push(fault),
+            }
+        }
+        (Self { policy, listeners }, faults)
     }
 
     pub(crate) fn has_same_ports_as(&self, other: &Self) -> bool {
