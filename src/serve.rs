@@ -69,7 +69,10 @@ impl Broker {
         let cores = cores::choose(config.node.cores.as_deref())?;
         let access = config.load_access(&Policy::default())?;
         let directory = DataDirectory::claim(&config.node.data_dir)?;
-        let (store, recovered) = Store::open(&directory.store_path(), &config.store)?;
+        let (mut store, mut recovered) = Store::open(&directory.store_path(), &config.store)?;
+        if config.mqtt.max_mqueue_len.is_some() {
+            store.read_lifetimes(&mut recovered)?;
+        }
         let gateway = Gateway::new(GatewayOptions {
             http: config.http.for_gateway(),
             sync_request: config.sync_request.clone(),

@@ -10,6 +10,8 @@ pub enum Timer {
     Session(SessionId),
     /// The end of a publisher's pause.
     Hold(ConnectionKey),
+    /// The end of the grace of a reader whose queue is past its limit.
+    Grace(ConnectionKey),
     /// The deadline of a request that is still looking for its device.
     Dispatch(CallId),
     /// The deadline of a request at its device's shard, or the end of its grace.

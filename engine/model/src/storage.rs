@@ -196,7 +196,12 @@ pub struct RecoveredQueue {
     pub incoming: Vec<PacketId>,
     /// From the first entry to just past the last; there may be gaps. Empty if there are none.
     pub positions: Range<u64>,
+    /// Of each entry, in order. Left empty unless asked for.
+    pub lifetimes: Vec<Lifetime>,
 }
+
+/// The position of an entry, and when its message expires.
+pub type Lifetime = (u64, Option<Timestamp>);
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Unrouted {

@@ -2,15 +2,12 @@
 
 use std::time::Instant;
 
-use ringmq_model::storage::{Change, Entry, Fetch, StoreEvent};
-use ringmq_model::{QueueId, Timestamp};
+use ringmq_model::QueueId;
+use ringmq_model::storage::{Change, Entry, Fetch, Lifetime, StoreEvent};
 
 use crate::error::Result;
 use crate::ledger::Ledger;
 use crate::quota::{Quota, Usage};
-
-/// The position of an entry, and when its message expires.
-pub(crate) type Lifetime = (u64, Option<Timestamp>);
 
 pub(crate) fn lifetime_of(entry: Entry) -> Lifetime {
     (entry.position, entry.message.view().expires_at)

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
 use ringmq_model::storage::{Commit, Recovered, StoreEvent};
-use ringmq_model::{QueueId, ShardId, Timestamp};
+use ringmq_model::{ShardId, Timestamp};
 
 use crate::backend::Backend;
 use crate::disk::Disk;
@@ -52,9 +52,12 @@ impl Store {
         Ok((store, Recovered { is_full, ..recovered }))
     }
 
-    /// The position of each entry of a queue, in order, and when its message expires.
-    pub fn lifetimes(&mut self, queue: QueueId) -> Result<Vec<(u64, Option<Timestamp>)>> {
-        self.backend.lifetimes(queue, 0, usize::MAX)
+    /// Fills in the `lifetimes` of each queue, which takes a pass over all their entries.
+    pub fn read_lifetimes(&mut self, recovered: &mut Recovered) -> Result<()> {
+        for queue in &mut recovered.queues {
+            queue.lifetimes = self.backend.lifetimes(queue.id, 0, usize::MAX)?;
+        }
+        Ok(())
     }
 
     /// Starts the store's thread, which calls `notify` and judges expiry by `now`. If that thread

@@ -240,6 +240,7 @@ impl Ledger {
             subscriptions: queue.subscriptions.to_sorted(),
             incoming: queue.incoming.iter().copied().collect(),
             positions: queue.positions(),
+            lifetimes: Vec::new(),
         };
         let mut queues: Vec<_> = self.queues.iter().map(report).collect();
         queues.sort_unstable_by_key(|queue| queue.id);

@@ -3,9 +3,9 @@
 use std::convert::Infallible;
 
 use ringmq_model::QueueId;
-use ringmq_model::storage::{Change, Fetch, Recovered, StoreEvent};
+use ringmq_model::storage::{Change, Fetch, Lifetime, Recovered, StoreEvent};
 
-use crate::backend::{Backend, Lifetime, lifetime_of};
+use crate::backend::{Backend, lifetime_of};
 use crate::error::Result;
 use crate::ledger::Ledger;
 use crate::page::fill_page;
@@ -37,6 +37,10 @@ impl MemoryStore {
         self.ledger.recover(self.retained.by_topic.values().cloned().collect())
     }
 
+    pub fn lifetimes_from(&self, queue: QueueId, from: u64) -> impl Iterator<Item = Lifetime> {
+        self.ledger.entries(queue, from).map(lifetime_of)
+    }
+
     /// An estimate of the bytes of memory held.
     pub fn size(&self) -> u64 {
         let queues = self.ledger.queues.len() as u64 * QUEUE_WEIGHT;
@@ -58,7 +62,7 @@ impl Backend for MemoryStore {
     }
 
     fn lifetimes(&mut self, queue: QueueId, from: u64, count: usize) -> Result<Vec<Lifetime>> {
-        Ok(self.ledger.entries(queue, from).take(count).map(lifetime_of).collect())
+        Ok(self.lifetimes_from(queue, from).take(count).collect())
     }
 
     fn usage(&mut self) -> Result<Usage> {

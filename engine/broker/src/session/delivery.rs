@@ -6,18 +6,17 @@ use ringmq_codec::{AckKind, QoS, ReasonCode};
 use ringmq_model::Counter;
 use ringmq_model::storage::{Change, Entry, Terms};
 
-use super::outbox::{Congestion, Inflight, Queued, packet_id_of};
+use super::congestion::QUEUE_FULL;
+use super::outbox::{Inflight, Queued, may_be_with_client, packet_id_of};
 use super::{Heading, Session, ack_kind};
 use crate::burst::Burst;
 use crate::commons::Commons;
 use crate::fence::{FenceId, Stage};
-use crate::parcel::{Parcel, Publisher};
+use crate::parcel::Parcel;
 
 /// A drop that a limit causes: its counter, and its words in the log.
 pub(super) type Loss = (Counter, &'static str);
 
-pub(super) const QUEUE_FULL: Loss =
-    (Counter::DroppedQueueFull, "dropped a QoS 0 message, as its reader's queue is full");
 const QUEUE_TOO_LONG: Loss =
     (Counter::DroppedQueueFull, "dropped a message, as its session holds mqtt.max_mqueue_len");
 const TOO_LARGE: Loss =
@@ -114,7 +113,7 @@ impl Session {
         let Some(key) = self.connection.as_ref().map(|connection| connection.key) else {
             return self.count_drop(Counter::DroppedOffline, commons);
         };
-        if !offer.is_paced && self.is_full(parcel.message.size(), commons) {
+        if !offer.is_paced && !self.make_room(parcel.message.size(), commons) {
             if !offer.qos.is_acknowledged() {
                 return self.note_loss(QUEUE_FULL, parcel.message.topic, commons);
             }
@@ -129,7 +128,9 @@ impl Session {
     #[inline(never)]
     fn deliver_stored(&mut self, parcel: &mut Parcel<'_>, offer: Offer<'_>, commons: &mut Commons) {
         let Some(queue) = self.queue else { return };
-        if commons.limits.stored_len.is_some_and(|max| self.outbox.waiting_count() >= max) {
+        if let Some(len_max) = commons.limits.stored_len
+            && !self.outbox.claim_place(len_max, parcel.message.expires_at, commons.now)
+        {
             return self.note_loss(QUEUE_TOO_LONG, parcel.message.topic, commons);
         }
         let position = self.outbox.next_position;
@@ -154,13 +155,6 @@ impl Session {
         }
     }
 
-    /// An empty queue takes any message, so that no limit keeps a large one from a quick reader.
-    pub fn is_full(&self, more_bytes: usize, commons: &Commons) -> bool {
-        let unsent = self.connection.as_ref().map_or(0, |connection| connection.unsent_bytes());
-        let waiting = self.outbox.limited_bytes;
-        waiting > 0 && waiting + unsent + more_bytes > commons.client_bytes_max()
-    }
-
     fn keep(
         &mut self,
         parcel: &mut Parcel<'_>,
@@ -183,28 +177,6 @@ impl Session {
         {
             self.slow_down(parcel.publisher, commons);
         }
-    }
-
-    /// A reader that fell behind pauses its publishers until it catches up or its grace ends.
-    fn slow_down(&mut self, publisher: Publisher, commons: &mut Commons) {
-        self.connected().mark_dirty(commons);
-        let congestion = self.outbox.congestion.get_or_insert_with(|| {
-            let grace_ends = commons.now + commons.limits.slow_reader_grace;
-            Box::new(Congestion { grace_ends, slowed: Default::default(), is_announced: false })
-        });
-        let slowdown = (publisher, congestion.grace_ends);
-        if commons.now < congestion.grace_ends
-            && publisher.session.is_some()
-            && commons.slowdowns.last() != Some(&slowdown)
-        {
-            congestion.slowed.insert(publisher);
-            commons.slowdowns_end = commons.slowdowns_end.max(congestion.grace_ends);
-            commons.slowdowns.push(slowdown);
-        }
-    }
-
-    pub fn has_caught_up(&self, commons: &Commons) -> bool {
-        self.outbox.memory_bytes() <= commons.client_bytes_max() / 8
     }
 
     #[inline]
@@ -257,14 +229,10 @@ impl Session {
         self.outbox.unsent_from = self.outbox.unsent_from.max(position + 1);
     }
 
-    pub(super) fn may_be_with_client(&self, qos: QoS, position: u64) -> bool {
-        qos == QoS::ExactlyOnce && position < self.outbox.unsent_from
-    }
-
-    /// Gives up on a message whose turn to be sent has come.
+    /// Gives up on a message that has left the queue unsent.
     #[cold]
     pub(super) fn discard(&mut self, qos: QoS, position: u64, commons: &mut Commons) {
-        if self.may_be_with_client(qos, position) {
+        if may_be_with_client(qos, position, self.outbox.unsent_from) {
             // Left unreleased, its id would make the client ignore a later message.
             self.resend_release(position, commons);
         } else if let Some(queue) = self.queue.filter(|_| qos.is_acknowledged()) {

@@ -2,9 +2,11 @@
 
 mod acknowledgement;
 mod aliases;
+mod congestion;
 mod connection;
 mod delivery;
 mod filter_list;
+mod live_entries;
 mod outbox;
 mod request_ids;
 mod scans;
@@ -186,7 +188,7 @@ impl Session {
             subscription_count: self.subscriptions.len(),
             inflight_count: self.outbox.inflight_count(),
             inflight_max: connection.map_or(0, |connection| connection.window.into()),
-            queue_len: self.outbox.waiting_count(),
+            queue_len: self.outbox.live_waiting_count(),
             queue_bytes: self.outbox.memory_bytes()
                 + connection.map_or(0, Connection::unsent_bytes),
             traffic: self.traffic,

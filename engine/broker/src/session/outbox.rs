@@ -7,16 +7,16 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
-use ahash::RandomState;
-use indexmap::IndexSet;
-use ringmq_codec::{AckKind, PacketId};
-use ringmq_model::storage::Terms;
+use ringmq_codec::{AckKind, PacketId, QoS};
+use ringmq_model::storage::{RecoveredQueue, Terms};
 use ringmq_model::{CallId, Timestamp};
 
+use super::congestion::Congestion;
+use super::live_entries::LiveEntries;
 use crate::fence::FenceId;
 use crate::memory::{Held, Memory};
-use crate::parcel::Publisher;
 
 /// Positions take the packet ids up to this one. Sync requests, which are never stored, take the rest.
 pub const POSITION_IDS: u64 = 1 << 15;
@@ -26,10 +26,21 @@ pub fn packet_id_of(position: u64) -> Option<PacketId> {
     PacketId::new((position % POSITION_IDS) as u16 + 1)
 }
 
+pub fn may_be_with_client(qos: QoS, position: u64, unsent_from: u64) -> bool {
+    qos == QoS::ExactlyOnce && position < unsent_from
+}
+
+/// The time to leave between two passes over a queue, so that they take a small share of it.
+pub fn rest_after_pass(len: usize) -> Duration {
+    Duration::from_millis(1 + len as u64 / 200)
+}
+
 #[derive(Default)]
 pub struct Outbox {
     waiting: VecDeque<Waiting>,
     waiting_count: u64,
+    /// Kept only under `mqtt.max_mqueue_len`.
+    live: Option<Box<LiveEntries>>,
     /// Of the waiting messages that count against the client's limit.
     pub limited_bytes: usize,
     pub paced_bytes: usize,
@@ -61,7 +72,7 @@ pub enum Waiting {
 pub struct Queued {
     pub held: Rc<Held>,
     pub terms: Terms,
-    /// Has no meaning at QoS 0.
+    /// At QoS 0, that of the next message with a higher QoS.
     pub position: u64,
     /// A stored QoS 2 message leaves only once it is synced. Otherwise a crash could give its
     /// packet id to another message, which the client would take for a repeat.
@@ -75,7 +86,14 @@ impl Queued {
     /// Its place in the queue, with room for the queue to grow and for its share of a [`Held`].
     pub const OVERHEAD_BYTES: usize = 2 * size_of::<Waiting>();
 
-    fn bytes(&self) -> usize {
+    /// An exchange that has begun does not expire [MQTT-4.3.3-7].
+    pub fn has_expired(&self, now: Timestamp, unsent_from: u64) -> bool {
+        self.held.message.view().has_expired(now)
+            && !self.is_released
+            && !may_be_with_client(self.terms.qos, self.position, unsent_from)
+    }
+
+    pub fn bytes(&self) -> usize {
         self.held.message.size() + self.own_bytes()
     }
 
@@ -99,14 +117,6 @@ pub struct RequestFlight {
     pub awaits: AckKind,
 }
 
-/// A reader has fallen behind.
-pub struct Congestion {
-    pub grace_ends: Timestamp,
-    pub slowed: IndexSet<Publisher, RandomState>,
-    /// Its groups know.
-    pub is_announced: bool,
-}
-
 impl Outbox {
     #[inline]
     pub fn has_waiting(&self) -> bool {
@@ -116,6 +126,41 @@ impl Outbox {
     /// Expired messages in the store count until they are reached.
     pub fn waiting_count(&self) -> u64 {
         self.waiting_count
+    }
+
+    /// Like [`Self::waiting_count`], without those that are known to have expired.
+    pub fn live_waiting_count(&self) -> u64 {
+        self.live.as_ref().map_or(u64::MAX, |live| live.count()).min(self.waiting_count)
+    }
+
+    /// Whether fewer than `len_max` messages wait that have not expired. If so, the message that
+    /// takes the next position is counted among them.
+    pub fn claim_place(
+        &mut self,
+        len_max: u64,
+        expires_at: Option<Timestamp>,
+        now: Timestamp,
+    ) -> bool {
+        let first_waiting = match self.waiting.front() {
+            Some(Waiting::Message(queued)) => queued.position,
+            Some(Waiting::Stored(run)) => run.start,
+            None => self.next_position,
+        };
+        // Those in flight stay known, as they will wait again if the connection ends.
+        let oldest = self.inflight.front().map_or(first_waiting, |flight| flight.position);
+        let live = self.live.get_or_insert_default();
+        live.forget_before(oldest);
+        live.forget_expired(now);
+        let has_place = live.count().saturating_sub(first_waiting.saturating_sub(oldest)) < len_max;
+        if has_place {
+            live.push(self.next_position, expires_at);
+        }
+        has_place
+    }
+
+    /// The places in the queue that take memory.
+    pub fn memory_len(&self) -> usize {
+        self.waiting.len()
     }
 
     #[inline]
@@ -199,17 +244,38 @@ impl Outbox {
         const IDLE_CAPACITY_MAX: usize = 16;
         let waiting = self.waiting.pop_front()?;
         match &waiting {
-            Waiting::Message(queued) => {
-                *self.bytes_of_kind(queued) -= queued.bytes();
-                memory.refund(queued.own_bytes());
-                self.waiting_count -= 1;
-            }
+            Waiting::Message(queued) => self.release(queued, memory),
             Waiting::Stored(run) => self.waiting_count -= run.end - run.start,
         }
         if self.waiting.is_empty() && self.waiting.capacity() > IDLE_CAPACITY_MAX {
             self.waiting = VecDeque::new();
         }
         Some(waiting)
+    }
+
+    /// Takes out the messages in memory that `is_removed`, which sees them in order.
+    pub fn remove_if(
+        &mut self,
+        mut is_removed: impl FnMut(&Queued) -> bool,
+        memory: &mut Memory,
+    ) -> Vec<Queued> {
+        let mut removed = Vec::new();
+        for _ in 0..self.waiting.len() {
+            match self.waiting.pop_front() {
+                Some(Waiting::Message(queued)) if is_removed(&queued) => {
+                    self.release(&queued, memory);
+                    removed.push(queued);
+                }
+                kept => self.waiting.extend(kept),
+            }
+        }
+        removed
+    }
+
+    fn release(&mut self, queued: &Queued, memory: &mut Memory) {
+        *self.bytes_of_kind(queued) -= queued.bytes();
+        memory.refund(queued.own_bytes());
+        self.waiting_count -= 1;
     }
 
     /// Replaces the stored positions at the front, up to `next`, with the messages read from there.
@@ -249,7 +315,11 @@ impl Outbox {
     }
 
     /// Takes up a stored queue. `unsent_from` is unknown if the client was connected at a crash.
-    pub fn restore(&mut self, positions: Range<u64>, unsent_from: Option<u64>) {
+    pub fn restore(&mut self, queue: &RecoveredQueue, unsent_from: Option<u64>) {
+        let positions = queue.positions.clone();
+        for &(position, expires_at) in &queue.lifetimes {
+            self.live.get_or_insert_default().push(position, expires_at);
+        }
         self.next_position = positions.end;
         self.unsent_from = unsent_from.unwrap_or(positions.start + POSITION_IDS).min(positions.end);
         self.may_store_shared = !positions.is_empty();

@@ -6,15 +6,22 @@ use std::ops::Bound;
 use ringmq_model::MqttSettings;
 use ringmq_model::storage::SubscriptionRecord;
 
-use super::subscription_cost::SubscriptionCost;
+use super::subscription_cost::{Shapes, bytes_of, shape_of};
 
 /// A session's subscriptions, found by their string.
 #[derive(Default)]
 pub struct Subscriptions {
     plain: BTreeSet<ByFilter>,
+    bytes: usize,
+    /// Boxed, because most devices need none of it.
+    extras: Option<Box<Extras>>,
+}
+
+#[derive(Default)]
+struct Extras {
     /// Apart, so that those on one topic filter are found without passing any other.
     with_expression: BTreeSet<ByFilter>,
-    cost: SubscriptionCost,
+    shapes: Shapes,
 }
 
 /// Boxed, because a tree's node has room for eleven and most devices have one or two.
@@ -22,11 +29,18 @@ struct ByFilter(Box<SubscriptionRecord>);
 
 impl Subscriptions {
     pub fn len(&self) -> usize {
-        self.plain.len() + self.with_expression.len()
+        self.plain.len() + self.with_expression().map_or(0, BTreeSet::len)
+    }
+
+    fn with_expression(&self) -> Option<&BTreeSet<ByFilter>> {
+        self.extras.as_ref().map(|extras| &extras.with_expression)
     }
 
     pub fn get(&self, filter: &str) -> Option<&SubscriptionRecord> {
-        self.plain.get(filter).or_else(|| self.with_expression.get(filter)).map(|entry| &*entry.0)
+        self.plain
+            .get(filter)
+            .or_else(|| self.with_expression()?.get(filter))
+            .map(|entry| &*entry.0)
     }
 
     /// Names the limit that one more subscription would exceed.
@@ -35,37 +49,55 @@ impl Subscriptions {
         record: &SubscriptionRecord,
         settings: &MqttSettings,
     ) -> Result<(), &'static str> {
+        let levels = shape_of(record).map_or(0, |shape| match &self.extras {
+            Some(extras) => extras.shapes.level_count_with(&shape),
+            None => shape.len(),
+        });
         if self.len() >= settings.max_subscriptions {
-            return Err("the session has mqtt.max_subscriptions subscriptions");
+            Err("the session has mqtt.max_subscriptions subscriptions")
+        } else if self.bytes + bytes_of(record) > settings.max_subscription_memory.bytes() {
+            Err("the session's subscriptions would exceed mqtt.max_subscription_memory")
+        } else if levels > settings.max_wildcard_levels {
+            Err("the session's topic filters would exceed mqtt.max_wildcard_levels")
+        } else {
+            Ok(())
         }
-        self.cost.check(record, settings)
     }
 
     /// Returns the one that it replaces.
     pub fn insert(&mut self, record: SubscriptionRecord) -> Option<SubscriptionRecord> {
         let old = self.remove(&record.filter);
-        self.cost.add(&record);
-        let set = if record.has_expression { &mut self.with_expression } else { &mut self.plain };
+        self.bytes += bytes_of(&record);
+        if let Some(shape) = shape_of(&record) {
+            self.extras.get_or_insert_default().shapes.add(shape);
+        }
+        let set = if record.has_expression {
+            &mut self.extras.get_or_insert_default().with_expression
+        } else {
+            &mut self.plain
+        };
         set.insert(ByFilter(Box::new(record)));
         old
     }
 
     pub fn remove(&mut self, filter: &str) -> Option<SubscriptionRecord> {
-        let entry = self.plain.take(filter).or_else(|| self.with_expression.take(filter))?;
-        self.cost.remove(&entry.0);
-        Some(*entry.0)
+        let with_expression = || self.extras.as_mut()?.with_expression.take(filter);
+        let record = *self.plain.take(filter).or_else(with_expression)?.0;
+        self.bytes -= bytes_of(&record);
+        if let (Some(extras), Some(shape)) = (&mut self.extras, shape_of(&record)) {
+            extras.shapes.remove(&shape);
+        }
+        Some(record)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &SubscriptionRecord> {
-        self.plain.iter().chain(&self.with_expression).map(|entry| &*entry.0)
+        self.plain.iter().chain(self.with_expression().into_iter().flatten()).map(|entry| &*entry.0)
     }
 
     /// One of those that are `head` with an expression.
     pub fn first_with_expression_on(&self, head: &str) -> Option<&SubscriptionRecord> {
-        self.with_expression.first()?;
-        let prefix = format!("{head}?");
-        let mut rest =
-            self.with_expression.range::<str, _>((Bound::Included(&*prefix), Bound::Unbounded));
+        let (set, prefix) = (self.with_expression()?, format!("{head}?"));
+        let mut rest = set.range::<str, _>((Bound::Included(&*prefix), Bound::Unbounded));
         rest.next().map(|entry| &*entry.0).filter(|record| record.split().0 == head)
     }
 }

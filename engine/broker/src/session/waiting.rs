@@ -60,11 +60,8 @@ impl Session {
         self.discard(queued.terms.qos, queued.position, commons);
     }
 
-    /// An exchange that has begun does not expire [MQTT-4.3.3-7].
     fn has_expired(&self, queued: &Queued, commons: &Commons) -> bool {
-        queued.held.message.view().has_expired(commons.now)
-            && !queued.is_released
-            && !self.may_be_with_client(queued.terms.qos, queued.position)
+        queued.has_expired(commons.now, self.outbox.unsent_from)
     }
 
     pub fn load_page(&mut self, entries: Vec<Entry>, next: u64, commons: &mut Commons) {

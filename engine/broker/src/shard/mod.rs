@@ -22,6 +22,7 @@ mod restore;
 mod retained;
 mod route;
 mod shared;
+mod slow_readers;
 mod subscribe;
 mod sys_topics;
 
@@ -278,6 +279,7 @@ impl Shard {
             match self.timers.pop_due(self.commons.now) {
                 Some(Timer::Session(id)) => self.handle_session_timer(id),
                 Some(Timer::Hold(key)) => self.pause_until(key, None),
+                Some(Timer::Grace(key)) => self.woken.push_back(key),
                 Some(Timer::Dispatch(call)) => self.time_out_dispatch(call),
                 Some(Timer::Exchange(call)) => self.time_out_exchange(call),
                 None => break,

@@ -94,9 +94,7 @@ impl Shard {
 
             ..Session::new(Arc::clone(&record.client_id), client, Some(queue.id), record.created_at)
         };
-        session
-            .outbox
-            .restore(queue.positions.clone(), record.disconnected_at.map(|_| record.unsent_from));
+        session.outbox.restore(queue, record.disconnected_at.map(|_| record.unsent_from));
         session.restore_request_ids(record.reserved_request_ids);
         session
     }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use ringmq_model::storage::Change;
-use ringmq_model::{Counter, ShardId, ShardSet, SharedStrategy, Timestamp};
+use ringmq_model::{Counter, ShardId, ShardSet, SharedStrategy};
 
 use super::Shard;
 use crate::group::{GroupId, Presence};
@@ -77,32 +77,7 @@ impl Shard {
         }
     }
 
-    /// Tells a reader's groups that it has fallen behind, or all concerned that it has caught up.
-    pub(super) fn review_congestion(&mut self, id: SessionId) {
-        let session = &mut self.sessions[id];
-        if session.outbox.congestion.is_some() && session.has_caught_up(&self.commons) {
-            self.end_congestion(id);
-        } else if let Some(congestion) = &mut session.outbox.congestion
-            && !std::mem::replace(&mut congestion.is_announced, true)
-        {
-            self.count_as_congested(id, 1);
-        }
-    }
-
-    pub(super) fn end_congestion(&mut self, id: SessionId) {
-        let Some(congestion) = self.sessions[id].outbox.congestion.take() else { return };
-        if congestion.is_announced {
-            self.count_as_congested(id, -1);
-        }
-        if self.commons.now < congestion.grace_ends {
-            self.apply_slowdowns();
-            for publisher in congestion.slowed {
-                self.slow_publisher(publisher, Timestamp::default());
-            }
-        }
-    }
-
-    fn count_as_congested(&mut self, id: SessionId, change: i32) {
+    pub(super) fn count_as_congested(&mut self, id: SessionId, change: i32) {
         for group in self.sessions[id].memberships.clone().into_keys() {
             self.edit_presence(group, |presence| {
                 presence.congested = presence.congested.wrapping_add_signed(change)

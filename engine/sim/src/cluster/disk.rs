@@ -25,8 +25,12 @@ impl Disk {
     }
 
     /// What a start would find now.
-    pub fn recover(&self) -> Recovered {
-        Recovered { is_full: self.is_full, ..self.synced.recover() }
+    pub fn recover(&self, reads_lifetimes: bool) -> Recovered {
+        let mut recovered = Recovered { is_full: self.is_full, ..self.synced.recover() };
+        for queue in recovered.queues.iter_mut().filter(|_| reads_lifetimes) {
+            queue.lifetimes = self.synced.lifetimes_from(queue.id, 0).collect();
+        }
+        recovered
     }
 
     /// Syncs the oldest `count` commits. Returns whether there were any.

@@ -118,7 +118,7 @@ impl Cluster {
         self.disk.restart(kept_count, shard_count);
         self.setup.topology = topology;
         self.skip(downtime);
-        let recovered = self.disk.recover();
+        let recovered = self.disk.recover(self.setup.settings.max_mqueue_len.is_some());
         let node = |id| Node {
             shard: Shard::new(id, self.setup.clone(), &recovered, self.now.time),
             connections: Slab::new(),

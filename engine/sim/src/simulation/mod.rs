@@ -169,7 +169,7 @@ impl Simulation {
         for shard in cluster.shard_ids() {
             assert!(cluster[shard].is_vacant(), "shard {shard} has something left");
         }
-        let left = cluster.disk.recover();
+        let left = cluster.disk.recover(false);
         assert!(left.queues.is_empty() && left.unrouted.is_empty(), "the store has {left:?}");
         assert_eq!(left.retained.len() as u64, cluster.gauges()[Gauge::Retained]);
 

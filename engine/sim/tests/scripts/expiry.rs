@@ -48,7 +48,7 @@ fn a_session_that_was_connected_at_a_power_cut_expires_from_the_restart() {
     assert_eq!(cluster.gauges()[Gauge::Sessions], 1);
     cluster.advance(millis(1));
     assert_eq!(cluster.gauges()[Gauge::Sessions], 0);
-    assert_eq!(cluster.disk.recover().queues, []);
+    assert_eq!(cluster.disk.recover(false).queues, []);
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn a_retained_message_expires_and_leaves_the_store() {
         let late = client(&mut cluster, 2, "late");
         cluster.subscribe(late, "t/#", QOS_0);
         assert_only_the_long_one_is_left(&cluster.drain(late));
-        assert_eq!(cluster.disk.recover().retained.len(), 1);
+        assert_eq!(cluster.disk.recover(false).retained.len(), 1);
     }
 }
 

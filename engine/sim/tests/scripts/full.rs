@@ -90,6 +90,83 @@ fn qos_1_and_2_past_the_limit_wait_on_disk_for_a_persistent_session() {
     }
 }
 
+/// Many publishers on another shard send far more than the limit before any can be paused.
+fn stampede(qos: QoS, is_deaf: bool) -> (Cluster, SocketId) {
+    let mut cluster = cluster_with(|settings| settings.max_client_queue_size = ByteSize(LIMIT));
+    let reader = client(&mut cluster, 1, "reader");
+    cluster.subscribe(reader, "t", qos);
+    let publishers = Vec::from_iter((0..5).map(|n| client(&mut cluster, 2, &format!("p{n}-"))));
+    cluster[reader].is_deaf = is_deaf;
+    for number in 0..FLOOD_COUNT {
+        cluster.publish(publishers[number * 5 / FLOOD_COUNT], numbered(number).at(qos));
+    }
+    cluster.settle();
+    (cluster, reader)
+}
+
+#[test]
+fn a_prompt_reader_loses_nothing_that_was_on_its_way_from_another_shard() {
+    for qos in [QOS_0, QOS_1] {
+        let (mut cluster, reader) = stampede(qos, false);
+        assert_eq!(payloads(&mut cluster, reader), numbers(FLOOD_COUNT));
+    }
+}
+
+#[test]
+fn what_a_stopped_reader_was_given_past_its_limit_goes_when_its_grace_ends() {
+    for (qos, counter) in [(QOS_0, Counter::DroppedQueueFull), (QOS_1, Counter::SlowReadersClosed)]
+    {
+        let (mut cluster, _) = stampede(qos, true);
+        cluster.advance(millis(499));
+        assert_eq!(cluster.counters()[counter], 0);
+        cluster.advance(millis(1));
+        assert!(cluster.counters()[counter] > 0 && cluster.gauges()[Gauge::QueuedBytes] <= LIMIT);
+    }
+}
+
+#[test]
+fn expired_messages_hold_no_place_in_a_queue_in_memory() {
+    let mut cluster = cluster_with(|settings| settings.max_client_queue_size = ByteSize(LIMIT));
+    let reader = login(&cluster, 1, "reader").with(PropertyId::ReceiveMaximum, 1);
+    let reader = subscriber(&mut cluster, &reader, "t", QOS_1);
+    let publisher = client(&mut cluster, 1, "publisher");
+    // The first is in flight, and the second keeps the others from the front of the queue.
+    (0..2).for_each(|number| cluster.publish(publisher, numbered(number).at(QOS_1)));
+    for _ in 0..3 {
+        let brief = numbered(9).at(QOS_1).with(PropertyId::MessageExpiryInterval, 1);
+        (0..40).for_each(|_| cluster.publish(publisher, brief.clone()));
+        cluster.advance(millis(2000));
+    }
+    assert_eq!(payloads(&mut cluster, reader), numbers(2));
+    assert_eq!(cluster.counters()[Counter::SlowReadersClosed], 0);
+}
+
+#[test]
+fn expired_messages_hold_no_place_under_a_cap_on_a_stored_queue() {
+    for restarts in [false, true] {
+        let mut cluster = cluster_with(|settings| settings.max_mqueue_len = Some(3));
+        let sleeper = login(&cluster, 1, "sleeper").lasting(3600);
+        let socket = subscriber(&mut cluster, &sleeper, "t", QOS_1);
+        leave(&mut cluster, socket);
+        let publisher = client(&mut cluster, 2, "publisher");
+        let brief = numbered(9).with(PropertyId::MessageExpiryInterval, 2);
+        for post in [numbered(0), brief.clone(), brief] {
+            cluster.publish(publisher, post.at(QOS_1));
+        }
+        cluster.advance(millis(1000));
+        if restarts {
+            restart(&mut cluster, Duration::ZERO);
+        }
+        cluster.advance(millis(1000));
+        let publisher = client(&mut cluster, 2, "publisher");
+        (1..5).for_each(|number| cluster.publish(publisher, numbered(number).at(QOS_1)));
+        cluster.settle();
+        let socket = cluster.join(&sleeper);
+        assert_eq!(payloads(&mut cluster, socket), numbers(3));
+        assert_eq!(cluster.counters()[Counter::DroppedQueueFull], 2);
+    }
+}
+
 #[test]
 fn readers_that_stopped_stay_within_the_total_limit_and_starve_no_one() {
     const TOTAL: u64 = 4 << 20;

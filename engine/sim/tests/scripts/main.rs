@@ -1,6 +1,7 @@
 //! Exact interleavings and exact times, which a seed would reach only by luck.
 
 mod bursts;
+mod cost;
 mod expiry;
 mod full;
 mod keep_alive;

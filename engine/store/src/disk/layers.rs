@@ -7,7 +7,9 @@ use ringmq_model::storage::{Entry, Fetch, StoreEvent};
 use super::index::records::IndexedEntry;
 use super::index::{BodyReader, View};
 use super::pending::{Frozen, Marks};
-use crate::backend::{Lifetime, lifetime_of};
+use ringmq_model::storage::Lifetime;
+
+use crate::backend::lifetime_of;
 use crate::error::Result;
 use crate::ledger::Ledger;
 use crate::page::fill_page;

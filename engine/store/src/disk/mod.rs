@@ -27,7 +27,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ringmq_model::QueueId;
-use ringmq_model::storage::{Change, Fetch, StoreEvent};
+use ringmq_model::storage::{Change, Fetch, Lifetime, StoreEvent};
 
 use self::files::Directory;
 use self::index::Index;
@@ -36,7 +36,7 @@ use self::layers::Layers;
 use self::pending::Pending;
 use self::spare::Spare;
 use self::upkeep::Upkeep;
-use crate::backend::{Backend, Lifetime};
+use crate::backend::Backend;
 use crate::error::{Result, unless_fatal};
 use crate::ledger::Ledger;
 use crate::quota::{DiskSpace, Quota, Usage};

@@ -148,7 +148,7 @@ fn an_open_store_gives_the_lifetimes_of_a_queue_before_it_starts() {
     store.commit([dequeue(1, 0), enqueue(1, entry(5, 9, message("t", b"x", Some(7))))]);
     drop(store);
 
-    let (mut store, _) = Store::open(directory.path(), &settings(Mode::Sync)).unwrap();
-    assert_eq!(store.lifetimes(QueueId(1)).unwrap(), [(1, None), (5, Some(Timestamp(7)))]);
-    assert_eq!(store.lifetimes(QueueId(2)).unwrap(), []);
+    let (mut store, mut recovered) = Store::open(directory.path(), &settings(Mode::Sync)).unwrap();
+    store.read_lifetimes(&mut recovered).unwrap();
+    assert_eq!(recovered.queues[0].lifetimes, [(1, None), (5, Some(Timestamp(7)))]);
 }

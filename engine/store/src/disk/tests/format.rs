@@ -92,6 +92,7 @@ fn expected(version: u8) -> Recovered {
         subscriptions: Vec::new(),
         incoming: Vec::new(),
         positions,
+        lifetimes: Vec::new(),
     };
     let subscriber = |id, client_id, positions| RecoveredQueue {
         subscriptions: subscriptions(),
