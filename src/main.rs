@@ -1,6 +1,7 @@
 //! The `ringmq` command.
 
 mod check;
+mod clock_file;
 mod config;
 mod cores;
 mod ctl;

@@ -1,7 +1,8 @@
-//! `ringmq serve`. Once the shards run, the main thread only takes orders to reload or to stop.
+//! `ringmq serve`. Once the shards run, the main thread takes orders to reload or to stop, and
+//! watches the system's time.
 
 use std::sync::Arc;
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::{io, process, thread};
 
 use anyhow::{Context, Result};
@@ -14,6 +15,7 @@ use sd_notify::NotifyState;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use crate::clock_file::ClockFile;
 use crate::config::{Config, Source};
 use crate::data_directory::{Addresses, DataDirectory, HttpAddress, MqttAddress};
 use crate::{cores, reload};
@@ -35,19 +37,26 @@ pub fn run(source: &Source) -> Result<()> {
     let announcement = broker.directory.announce(&broker.addresses)?;
     notify_systemd(NotifyState::Ready);
 
-    // Leaving the loop drops the queue, which frees any caller that still waits for a reload.
-    for order in orders {
-        let Order::Reload(caller) = order else { break };
+    loop {
+        broker.clock_file.refresh();
+        let caller = match orders.recv_timeout(ClockFile::INTERVAL) {
+            Ok(Order::Reload(caller)) => caller,
+            Err(RecvTimeoutError::Timeout) => continue,
+            Ok(Order::Stop) | Err(RecvTimeoutError::Disconnected) => break,
+        };
         let outcome = reload::run(source, &mut broker.config, &broker.runtime, &broker.gateway);
         if let Some(caller) = caller {
             let _ = caller.send(outcome);
         }
     }
+    // This frees any caller that still waits for a reload.
+    drop(orders);
 
     tracing::info!("stopping");
     notify_systemd(NotifyState::Stopping);
     drop(announcement);
     broker.runtime.stop();
+    broker.clock_file.save();
     tracing::info!("stopped");
     Ok(())
 }
@@ -58,6 +67,7 @@ struct Broker {
     /// The settings in force.
     config: Config,
     addresses: Addresses,
+    clock_file: ClockFile,
     directory: DataDirectory,
 }
 
@@ -82,12 +92,14 @@ impl Broker {
             node_name: config.node.name.clone(),
             reload,
         })?;
+        let clock_file = ClockFile::open(&config.node.data_dir)?;
         let runtime = Runtime::start(Plan {
             cores: cores.clone(),
             access,
             mqtt: config.mqtt.clone(),
             limits: config.limits.clone(),
             node_name: config.node.name.clone(),
+            clock: clock_file.clock(),
             store,
             recovered,
             http: gateway.clone(),
@@ -103,7 +115,7 @@ impl Broker {
         }
         let (version, data_dir) = (env!("CARGO_PKG_VERSION"), &config.node.data_dir);
         tracing::info!(?cores, open_files_max, ?data_dir, "RingMQ {version} is ready");
-        Ok(Self { runtime, gateway, config, addresses, directory })
+        Ok(Self { runtime, gateway, config, addresses, clock_file, directory })
     }
 }
 

@@ -73,6 +73,8 @@ impl Config {
             ("max_clientid_len", mqtt.max_clientid_len == 0),
             ("max_topic_levels", mqtt.max_topic_levels == 0),
             ("max_subscriptions", mqtt.max_subscriptions == 0),
+            ("max_subscription_memory", mqtt.max_subscription_memory.0 == 0),
+            ("max_wildcard_levels", mqtt.max_wildcard_levels == 0),
             ("max_client_queue_size", mqtt.max_client_queue_size.0 == 0),
             ("max_total_queue_size", mqtt.max_total_queue_size.0 == 0),
             ("max_mqueue_len", mqtt.max_mqueue_len == Some(0)),

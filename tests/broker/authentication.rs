@@ -40,7 +40,7 @@ pub fn token(claims: Value) -> String {
     sign(json!({"alg": "HS256"}), claims, TOKEN_SECRET)
 }
 
-fn now_seconds() -> u64 {
+pub fn now_seconds() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs()
 }
 

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::authentication::{PASSWORDS, as_user, with_passwords};
 use crate::support::{Broker, Login, Message, assert_contains, open_socket};
 
-fn only(user: &str) -> &'static str {
+pub fn only(user: &str) -> &'static str {
     PASSWORDS.lines().find(|line| line.starts_with(user)).unwrap()
 }
 

@@ -96,7 +96,7 @@ impl Packets {
 
     fn append(&mut self, parcel: &Parcel<'_>, version: Version, commons: &mut Commons) {
         let publish =
-            parcel.to_publish(self.qos, commons.now, &mut commons.scratch_properties, |_| {});
+            parcel.to_publish(self.qos, commons.now(), &mut commons.scratch_properties, |_| {});
         self.id_offsets.push(self.bytes.len() + publish.id_offset(version));
         self.packet_len_max = self.packet_len_max.max(publish.encoded_len(version));
         publish.encode(version, &mut self.bytes);

@@ -2,7 +2,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use ringmq_codec::{PropertyList, QoS};
-use ringmq_model::{Counter, Counters, Timestamp};
+use ringmq_model::{Clocks, Counter, Counters, Timestamp};
 
 use crate::fence::Fences;
 use crate::journal::Journal;
@@ -15,7 +15,7 @@ use crate::{RefusalLog, Refused, Setup, Tuning};
 /// The parts of a shard that every session draws on. They are apart from the sessions and the
 /// routes so that all three can be borrowed at once while a message fans out.
 pub struct Commons {
-    pub now: Timestamp,
+    pub clocks: Clocks,
     pub tuning: Tuning,
     pub limits: QueueLimits,
     pub counters: Counters,
@@ -49,11 +49,11 @@ pub struct QueueLimits {
 }
 
 impl Commons {
-    pub fn new(setup: &Setup, journal: Journal, now: Timestamp) -> Self {
+    pub fn new(setup: &Setup, journal: Journal, clocks: Clocks) -> Self {
         let Setup { settings, tuning, topology, .. } = setup;
         let client_bytes = settings.max_client_queue_size.bytes();
         Self {
-            now,
+            clocks,
             tuning: *tuning,
             limits: QueueLimits {
                 client_bytes,
@@ -72,10 +72,15 @@ impl Commons {
             connection_count: 0,
             dirty: Vec::new(),
             slowdowns: Vec::new(),
-            slowdowns_end: now,
+            slowdowns_end: clocks.steady,
             overflowed: Vec::new(),
             refusals: RefusalLog::default(),
         }
+    }
+
+    #[inline]
+    pub fn now(&self) -> Timestamp {
+        self.clocks.steady
     }
 
     #[inline]
@@ -87,7 +92,7 @@ impl Commons {
     #[cold]
     pub fn note_refusal(&mut self, counter: Counter, refused: Refused<'_>, cause: &dyn Display) {
         self.count(counter);
-        self.refusals.write(self.now, counter, refused, cause);
+        self.refusals.write(self.now(), counter, refused, cause);
     }
 
     #[inline]

@@ -10,8 +10,19 @@ pub struct Setup {
     pub topology: Topology,
     pub settings: MqttSettings,
     pub policy: Arc<Policy>,
+    /// Some listener takes its users' names from their certificates.
+    pub has_certificate_users: bool,
     pub node_name: Arc<str>,
     pub tuning: Tuning,
+}
+
+impl Setup {
+    /// Whether a session's owner is gone from the password file, and is not known some other way.
+    pub(crate) fn is_deleted(&self, owner: Option<&str>, has_password: bool) -> bool {
+        let has_other_users = self.policy.accepts_tokens() || self.has_certificate_users;
+        (has_password || !has_other_users)
+            && owner.is_some_and(|user| self.policy.has_user(user) == Some(false))
+    }
 }
 
 /// Which shard owns which client id.

@@ -6,7 +6,7 @@ use crate::session::{ConnectionKey, SessionId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Timer {
-    /// Keep-alive or the end of a token while connected; will delay or expiry while not.
+    /// Keep-alive while connected; will delay or expiry while not.
     Session(SessionId),
     /// The end of a publisher's pause.
     Hold(ConnectionKey),

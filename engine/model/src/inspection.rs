@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ringmq_codec::Version;
 
-use crate::Timestamp;
+use crate::WallTime;
 use crate::storage::SubscriptionRecord;
 
 /// Where a connection comes from and where it came in.
@@ -28,7 +28,7 @@ pub struct Traffic {
 /// How a connection ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Departure {
-    pub at: Timestamp,
+    pub at: WallTime,
     /// One word, EMQX's where it has one: `normal`, `keepalive_timeout`, `takenover`...
     pub reason: &'static str,
     /// The cause in a sentence.
@@ -43,12 +43,12 @@ pub struct ClientInfo {
     /// Of the latest connection, as are the next four. `None` if there was none since the start.
     pub endpoint: Option<Endpoint>,
     pub version: Option<Version>,
-    pub connected_at: Option<Timestamp>,
+    pub connected_at: Option<WallTime>,
     pub keep_alive_seconds: u16,
     pub clean_start: bool,
     pub expiry_seconds: u32,
     pub is_stored: bool,
-    pub created_at: Timestamp,
+    pub created_at: WallTime,
     /// The end of the latest connection that has ended.
     pub departure: Option<Departure>,
     pub subscription_count: usize,

@@ -18,5 +18,5 @@ pub use inspection::{ClientInfo, Departure, Endpoint, SubscriptionInfo, Traffic}
 pub use message::{Author, Message, MessageRef, Retained};
 pub use metrics::{Counter, Counters, Gauge, Gauges, Metric, Tally};
 pub use settings::{MqttSettings, SharedStrategy, Switch};
-pub use time::Timestamp;
+pub use time::{Clocks, ListeningTime, Timestamp, WallTime};
 pub use units::{ByteSize, Period, UnitError};

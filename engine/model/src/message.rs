@@ -3,7 +3,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use ringmq_codec::{Properties, QoS};
 
-use crate::Timestamp;
+use crate::{Timestamp, WallTime};
 
 /// An application message, borrowed from wherever it lies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -98,5 +98,5 @@ impl Author {
 pub struct Retained {
     pub message: Message,
     pub author: Author,
-    pub published_at: Timestamp,
+    pub published_at: WallTime,
 }

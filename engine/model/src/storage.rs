@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use ringmq_codec::{PacketId, QoS, SubscriptionOptions};
 
-use crate::{Message, MessageId, QueueId, Retained, Timestamp};
+use crate::{Message, MessageId, QueueId, Retained, Timestamp, WallTime};
 
 /// One turn's work of one shard.
 #[derive(Debug, Default)]
@@ -102,7 +102,7 @@ pub struct SessionRecord {
     pub has_password: bool,
     /// `u32::MAX` is for ever.
     pub expiry_seconds: u32,
-    pub created_at: Timestamp,
+    pub created_at: WallTime,
     /// `None` while the client is connected.
     pub disconnected_at: Option<Timestamp>,
     /// Entries below this position may have reached the client. The store drops an expired entry

@@ -67,6 +67,10 @@ impl Access {
         (Self { policy, listeners }, faults)
     }
 
+    pub(crate) fn has_certificate_users(&self) -> bool {
+        self.listeners.iter().any(|listener| listener.certificate_names_user)
+    }
+
     pub(crate) fn has_same_ports_as(&self, other: &Self) -> bool {
         let port = |Listener { bind, layers, .. }: &Listener| {
             (*bind, layers.tls.is_some(), layers.websocket)

@@ -21,6 +21,7 @@ mod shard_thread;
 mod stats;
 
 pub use access::Access;
+pub use clock::{Clock, ClockReading};
 pub use control::Control;
 pub use error::{Busy, ListenerError, StartError, Stopped};
 pub use local::{HttpService, Local, Sleep, Stream};

@@ -35,6 +35,7 @@ pub struct Plan {
     pub mqtt: MqttSettings,
     pub limits: LimitSettings,
     pub node_name: Arc<str>,
+    pub clock: Clock,
     pub store: Store,
     pub recovered: Recovered,
     pub http: Arc<dyn HttpService>,
@@ -58,17 +59,18 @@ pub struct Runtime {
 impl Runtime {
     /// Returns once every shard has taken up its sessions and connections are being accepted.
     pub fn start(plan: Plan) -> Result<Self, StartError> {
-        let Plan { cores, access, mqtt, limits, node_name, store, recovered, http } = plan;
+        let Plan { cores, access, mqtt, limits, node_name, clock, store, recovered, http } = plan;
         if !(1..=ShardId::COUNT_MAX).contains(&cores.len()) {
             return Err(StartError::CoreCount(cores.len()));
         }
         let bound = access.listeners.iter().map(|listener| acceptor::bind(listener.bind));
         let (listeners, mut addresses): (Vec<_>, Vec<_>) = bound.collect::<Result<_, _>>()?;
-        let shared = share(cores.len(), &addresses, access, mqtt, limits, store)?;
+        let shared = share(cores.len(), &addresses, access, mqtt, limits, clock, store)?;
         let setup = Setup {
             topology: shared.topology.clone(),
             settings: shared.settings.clone(),
             policy: shared.access().policy.clone(),
+            has_certificate_users: shared.access().has_certificate_users(),
             node_name,
             tuning: Tuning::default(),
         };
@@ -166,13 +168,13 @@ fn share(
     access: Access,
     settings: MqttSettings,
     limits: LimitSettings,
+    clock: Clock,
     store: Store,
 ) -> Result<Shared, StartError> {
     let mailbox = |_| Ok(Arc::new(Mailbox::new(Doorbell::new()?)));
     let mailboxes = (0..shard_count).map(mailbox).collect::<Result<Vec<_>, RingError>>()?;
     let for_store = mailboxes.clone();
     let notify = move |shard: ShardId, event| for_store[shard.index()].send(Mail::Store(event));
-    let clock = Clock::start();
     Ok(Shared {
         topology: Topology::new(shard_count, u64::from_ne_bytes(random_bytes())),
         settings,

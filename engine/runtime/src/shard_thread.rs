@@ -59,8 +59,9 @@ impl ShardThread {
             .ring_depth(EXECUTOR_RING_DEPTH)
             .make()
             .map_err(|error| explain(core, error))?;
-        let shard = Shard::new(id, setup, &recovered, control.0.clock.now());
-        Ok((executor, Pump::new(id, shard, ring, control, http)))
+        let clocks = control.0.clock.clocks();
+        let shard = Shard::new(id, setup, &recovered, clocks);
+        Ok((executor, Pump::new(id, shard, clocks, ring, control, http)))
     }
 }
 

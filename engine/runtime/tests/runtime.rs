@@ -13,8 +13,8 @@ use std::{
 use futures_lite::future::block_on;
 use ringmq_model::{Call, MqttSettings, Outcome, ShardId};
 use ringmq_runtime::{
-    Access, HttpListener, HttpService, LimitSettings, ListenerError, ListenerSettings, Local, Plan,
-    Runtime, Stopped, Stream,
+    Access, Clock, HttpListener, HttpService, LimitSettings, ListenerError, ListenerSettings,
+    Local, Plan, Runtime, Stopped, Stream,
 };
 use ringmq_store::{Mode, Store, StoreSettings};
 use rustix::thread::sched_getcpu;
@@ -36,7 +36,7 @@ impl HttpService for Echo {
 }
 
 async fn echo(local: Local, stream: Stream) {
-    local.sleep_until(local.now() + Duration::from_millis(2)).await;
+    local.sleep(Duration::from_millis(2)).await;
     local.control().offload(|| ()).await.unwrap();
     assert_eq!(local.call(Call::Sync).await, Outcome::Done);
     loop {
@@ -67,6 +67,7 @@ fn plan(shard_count: usize) -> (Plan, mpsc::Receiver<ShardId>) {
         mqtt: MqttSettings::default(),
         limits: LimitSettings::default(),
         node_name: "test".into(),
+        clock: Clock::start(None),
         store,
         recovered,
         http: Arc::new(Echo { served_on }),

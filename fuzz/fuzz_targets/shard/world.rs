@@ -8,7 +8,7 @@ use ringmq_broker::{Batch, Effect, Hello, Setup, Shard, Topology};
 use ringmq_codec::Version;
 use ringmq_fuzz::decode_all;
 use ringmq_model::storage::{Commit, StoreEvent};
-use ringmq_model::{Call, CallId, ConnectionId, Endpoint, ShardId, Timestamp};
+use ringmq_model::{Call, CallId, Clocks, ConnectionId, Endpoint, ListeningTime, ShardId, Timestamp, WallTime};
 use ringmq_store::MemoryStore;
 
 use crate::client::Client;
@@ -16,6 +16,10 @@ use crate::script::{Limits, Login, SOCKET_COUNT};
 
 /// Far more than any script needs, unless shards keep each other busy for ever.
 const TURNS_MAX: usize = 20_000;
+
+fn clocks_at(steady: Timestamp) -> Clocks {
+    Clocks { steady, wall: WallTime(steady.0), listening: ListeningTime(steady.0) }
+}
 
 pub struct World {
     pub setup: Setup,
@@ -39,11 +43,12 @@ impl World {
             topology: Topology::new(shard_count, 1),
             settings: limits.settings(),
             policy: Arc::default(),
+            has_certificate_users: false,
             node_name: "node".into(),
             tuning: limits.tuning(),
         };
         let recovered = store.recover();
-        let start = |id| Shard::new(ShardId(id as u8), setup.clone(), &recovered, now);
+        let start = |id| Shard::new(ShardId(id as u8), setup.clone(), &recovered, clocks_at(now));
         Self {
             shards: (0..shard_count).map(start).collect(),
             setup,
@@ -61,7 +66,7 @@ impl World {
 
     pub fn wait(&mut self, milliseconds: u64) {
         self.now.0 += milliseconds;
-        self.shards.iter_mut().for_each(|shard| shard.handle_time(self.now));
+        self.shards.iter_mut().for_each(|shard| shard.handle_time(clocks_at(self.now)));
     }
 
     pub fn connect(&mut self, socket: usize, login: &Login) {

@@ -35,8 +35,7 @@ pub fn read_body(
             received.extend_from_slice(&data);
         }
         let timer = timer.get_or_insert_with(|| {
-            let deadline = worker.local.now() + worker.gateway.options.http.read_timeout.0;
-            Box::pin(worker.local.sleep_until(deadline))
+            Box::pin(worker.local.sleep(worker.gateway.options.http.read_timeout.0))
         });
         timer.as_mut().poll(context).map(|()| Err(too_slow()))
     })

@@ -44,7 +44,7 @@ impl Connection {
 
 /// Ending drops the connection's calls, which hangs them up.
 pub async fn serve(worker: Rc<Worker>, stream: Stream) {
-    let (peer, watch) = (stream.peer().ip(), Watch::new(worker.local.now()));
+    let (peer, watch) = (stream.peer().ip(), Watch::new(worker.local.clocks().listening));
     let (connection, mut socket) = (Connection { worker, peer, watch }, Socket::new(stream));
     let mut result = connection.within_deadlines(shortcut::serve(&connection, &mut socket)).await;
     if result.is_ok() {
@@ -60,7 +60,7 @@ pub async fn serve(worker: Rc<Worker>, stream: Stream) {
 }
 
 async fn hand_to_hyper(connection: &Rc<Connection>, mut socket: Socket) -> io::Result<()> {
-    connection.watch.note_bytes(connection.worker.local.now());
+    connection.watch.note_bytes(connection.worker.local.clocks().listening);
     while socket.unread.len() < HTTP2_START.len() && HTTP2_START.starts_with(&socket.unread) {
         socket.read_ahead(socket.unread.len() + 1).await?;
     }

@@ -34,7 +34,7 @@ struct Underway(Rc<Connection>);
 
 impl Drop for Underway {
     fn drop(&mut self) {
-        self.0.watch.note_request_end(self.0.worker.local.now());
+        self.0.watch.note_request_end(self.0.worker.local.clocks().listening);
     }
 }
 
@@ -78,8 +78,11 @@ fn admit(connection: &Connection, head: &Parts, body: Incoming) -> Result<Work, 
         return Ok(Work::Refused(no_route(path)));
     };
     let credentials = head.headers.get(AUTHORIZATION).map(HeaderValue::as_bytes);
-    let token =
-        worker.gateway.authenticator.authorize(route.access, credentials, worker.local.now())?;
+    let token = worker.gateway.authenticator.authorize(
+        route.access,
+        credentials,
+        worker.local.clocks().steady,
+    )?;
     refuse_forms(head)?;
     let Handler::Other(handler) = &route.handler else {
         return Ok(Work::SyncRequest(body));

@@ -32,7 +32,7 @@ impl Exchange {
     }
 
     pub fn now(&self) -> Timestamp {
-        self.worker.local.now()
+        self.worker.local.clocks().steady
     }
 
     pub fn node_name(&self) -> &str {

@@ -15,7 +15,7 @@ use std::time::{Duration, SystemTime};
 
 use bytes::BytesMut;
 use futures_lite::future;
-use ringmq_model::Timestamp;
+use ringmq_model::WallTime;
 
 use super::Reply;
 use super::connection::Connection;
@@ -38,7 +38,7 @@ pub async fn serve(connection: &Connection, socket: &mut Socket) -> io::Result<(
         socket.read_ahead(1).await?;
         let Some(body) = find_body(worker, &socket.unread) else { break };
         if socket.unread.len() < body.end {
-            let patience = local.sleep_until(local.now() + BODY_PATIENCE);
+            let patience = local.sleep(BODY_PATIENCE);
             let give_up = async {
                 patience.await;
                 Ok(())
@@ -63,10 +63,10 @@ pub async fn serve(connection: &Connection, socket: &mut Socket) -> io::Result<(
             })
             .await?
         };
-        connection.watch.note_request_end(local.now());
+        connection.watch.note_request_end(local.clocks().listening);
         let reply = answer.unwrap_or_else(Reply::from);
         let mut output = poll_fn(|context| socket.stream.poll_output(context)).await?;
-        with_date(local.now(), |date| reply.write_http1(date, &mut output));
+        with_date(local.clocks().wall, |date| reply.write_http1(date, &mut output));
     }
     Ok(())
 }
@@ -104,18 +104,24 @@ fn find_body(worker: &Worker, bytes: &[u8]) -> Option<Range<usize>> {
     let body_len: usize = str::from_utf8(digits).ok()?.parse().ok()?;
 
     let (gateway, limits) = (&worker.gateway, &worker.gateway.options.http);
-    gateway.authenticator.authorize(route.access, authorization, worker.local.now()).ok()?;
+    gateway
+        .authenticator
+        .authorize(route.access, authorization, worker.local.clocks().steady)
+        .ok()?;
     let fits =
         head_len <= limits.max_header_size.bytes() && body_len <= limits.max_body_size.bytes();
     fits.then(|| head_len..head_len + body_len)
 }
 
 /// Gives `use_date` the value of the `Date` header, which is written once a second.
-fn with_date<T>(now: Timestamp, use_date: impl FnOnce(&str) -> T) -> T {
+fn with_date<T>(now: WallTime, use_date: impl FnOnce(&str) -> T) -> T {
     thread_local!(static DATE: RefCell<(u64, String)> = RefCell::default());
     DATE.with_borrow_mut(|(second, text)| {
         if *second != now.0 / 1000 {
-            (*second, *text) = (now.0 / 1000, httpdate::fmt_http_date(SystemTime::now()));
+            (*second, *text) = (
+                now.0 / 1000,
+                httpdate::fmt_http_date(SystemTime::UNIX_EPOCH + now.since(WallTime(0))),
+            );
         }
         use_date(text)
     })

@@ -72,7 +72,7 @@ impl Read for Socket {
             self.unread = BytesMut::new();
         }
         if let Some(connection) = &self.watched {
-            connection.watch.note_bytes(connection.worker.local.now());
+            connection.watch.note_bytes(connection.worker.local.clocks().listening);
         }
         Poll::Ready(Ok(()))
     }

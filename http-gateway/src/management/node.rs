@@ -57,7 +57,7 @@ pub async fn health(exchange: Exchange) -> Answer {
         Ok(Reply::text("ok\n"))
     };
     let too_late = async {
-        exchange.worker.local.sleep_until(exchange.now() + HEALTH_TIMEOUT).await;
+        exchange.worker.local.sleep(HEALTH_TIMEOUT).await;
         Err(ApiError::unavailable("A shard did not answer within 5 seconds."))
     };
     future::or(all_answer, too_late).await

@@ -190,7 +190,7 @@ fn publish(worker: &Worker, message: Message) -> impl Future<Output = (StatusCod
 
 fn fresh_id(worker: &Worker) -> String {
     let count = worker.published_count.replace(worker.published_count.get() + 1);
-    format!("{:014X}{:02X}{count:016X}", worker.local.now().0, worker.local.shard().0)
+    format!("{:014X}{:02X}{count:016X}", worker.local.clocks().steady.0, worker.local.shard().0)
 }
 
 pub async fn one(exchange: Exchange) -> Answer {

@@ -1,13 +1,13 @@
 use std::fmt;
 
-use ringmq_model::Timestamp;
+use ringmq_model::WallTime;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// A moment in RFC 3339. A query may also give milliseconds since the Unix epoch.
 #[derive(Clone, Copy, PartialEq, JsonSchema)]
 #[schemars(inline)]
-pub struct Time(#[schemars(with = "String")] pub Timestamp);
+pub struct Time(#[schemars(with = "String")] pub WallTime);
 
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -29,6 +29,6 @@ impl<'de> Deserialize<'de> for Time {
         let from_date = |moment: jiff::Timestamp| moment.as_millisecond().try_into().unwrap_or(0);
         let milliseconds = text.parse().or_else(|_| text.parse().map(from_date));
         let expected = "expected an RFC 3339 time or milliseconds since 1970";
-        milliseconds.map(|value| Self(Timestamp(value))).map_err(|_| de::Error::custom(expected))
+        milliseconds.map(|value| Self(WallTime(value))).map_err(|_| de::Error::custom(expected))
     }
 }

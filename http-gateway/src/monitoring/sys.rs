@@ -18,7 +18,7 @@ pub async fn publish_periodically(worker: Rc<Worker>) {
         return;
     }
     loop {
-        worker.local.sleep_until(worker.local.now() + interval).await;
+        worker.local.sleep(interval).await;
         if publish(&worker).await.is_err() {
             return;
         }
@@ -48,7 +48,7 @@ fn messages(worker: &Worker, snapshot: &Snapshot) -> Vec<Message> {
         let (topic, payload) = (topic.as_bytes(), payload.as_bytes());
         MessageRef { topic, payload, ..MessageRef::default() }.to_message()
     };
-    let now = Time(worker.local.now());
+    let now = Time(worker.local.clocks().wall);
     let mut messages = vec![message(format!("$SYS/brokers/{node}/datetime"), now.to_string())];
     for (branch, table) in [("stats", snapshot.stats()), ("metrics", snapshot.metrics())] {
         messages.extend(table.into_iter().map(|(name, value)| {

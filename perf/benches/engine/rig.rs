@@ -6,10 +6,12 @@ use ringmq_access::Identity;
 use ringmq_broker::{Effect, Hello, Setup, Shard, Topology, Tuning};
 use ringmq_codec::{Connect, Packet, PacketId, PropertyList, Publish, QoS, Subscribe, Version};
 use ringmq_model::storage::Recovered;
-use ringmq_model::{ConnectionId, Endpoint, MqttSettings, Outcome, ShardId, Switch, Timestamp};
+use ringmq_model::{
+    Clocks, ConnectionId, Endpoint, MqttSettings, Outcome, ShardId, Switch, Timestamp,
+};
 
 pub const PAYLOAD: &[u8] = &[b'x'; 64];
-const NOW: Timestamp = Timestamp(1);
+const NOW: Timestamp = Timestamp(0);
 
 pub struct Rig {
     pub shard: Shard,
@@ -32,10 +34,11 @@ impl Rig {
             topology: Topology::new(1, 1),
             settings: settings.clone(),
             policy: Arc::default(),
+            has_certificate_users: false,
             node_name: "node".into(),
             tuning: Tuning::default(),
         };
-        let shard = Shard::new(ShardId(0), setup, &Recovered::default(), NOW);
+        let shard = Shard::new(ShardId(0), setup, &Recovered::default(), Clocks::default());
         Self { shard, settings, connection_count: 0 }
     }
 

@@ -1,6 +1,6 @@
 //! The questions that a shard asks about one client.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use ringmq_codec::QoS;
 use smallvec::SmallVec;
@@ -38,14 +38,6 @@ impl Permissions {
             rule_sets,
             names: Names::new(identity.user(), client_id),
         })))
-    }
-
-    /// Denies everything. All such permissions share one allocation.
-    pub fn none() -> Self {
-        static NO_RULES: LazyLock<Arc<Restrictions>> = LazyLock::new(|| {
-            Arc::new(Restrictions { rule_sets: SmallVec::new(), names: Names::new(None, "") })
-        });
-        Self(Some(NO_RULES.clone()))
     }
 
     #[inline]

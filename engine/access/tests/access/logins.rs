@@ -111,13 +111,6 @@ fn a_policy_tells_which_users_its_password_file_has() {
 }
 
 #[test]
-fn no_permissions_deny_everything() {
-    let none = Permissions::none();
-    assert!(!none.is_unrestricted());
-    assert!(!none.may_publish(b"a") && !none.may_subscribe(b"#") && !none.may_receive(b"a"));
-}
-
-#[test]
 fn debug_output_shows_no_password_or_hash() {
     let policy = mosquitto();
     let identity = log_in(&policy, "alice", "wonderland").unwrap();

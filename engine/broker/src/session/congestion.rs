@@ -2,7 +2,7 @@
 
 use ahash::RandomState;
 use indexmap::IndexSet;
-use ringmq_model::{Counter, Timestamp};
+use ringmq_model::{Counter, ListeningTime, Timestamp};
 
 use super::Session;
 use super::delivery::Loss;
@@ -14,7 +14,7 @@ pub(super) const QUEUE_FULL: Loss =
     (Counter::DroppedQueueFull, "dropped a QoS 0 message, as its reader's queue is full");
 
 pub struct Congestion {
-    pub grace_ends: Timestamp,
+    pub grace_ends: ListeningTime,
     pub slowed: IndexSet<Publisher, RandomState>,
     /// Its groups know.
     pub is_announced: bool,
@@ -46,7 +46,7 @@ impl Session {
         }
         // A pause stops no message that is on its way already, and those can be more than the limit.
         let congestion = self.congestion(commons);
-        let is_in_grace = commons.now < congestion.grace_ends && !commons.is_crowded();
+        let is_in_grace = commons.clocks.listening < congestion.grace_ends && !commons.is_crowded();
         congestion.is_overdrawn |= is_in_grace;
         is_in_grace
     }
@@ -55,18 +55,18 @@ impl Session {
         self.connected().mark_dirty(commons);
         self.outbox.congestion.get_or_insert_with(|| {
             Box::new(Congestion {
-                grace_ends: commons.now + commons.limits.slow_reader_grace,
+                grace_ends: commons.clocks.listening + commons.limits.slow_reader_grace,
                 slowed: IndexSet::default(),
                 is_announced: false,
                 is_overdrawn: false,
                 timer: None,
-                next_pass_at: commons.now,
+                next_pass_at: commons.now(),
             })
         })
     }
 
     fn drop_expired(&mut self, commons: &mut Commons) {
-        let (now, len) = (commons.now, self.outbox.memory_len());
+        let (now, len) = (commons.now(), self.outbox.memory_len());
         let congestion = self.congestion(commons);
         if congestion.next_pass_at <= now {
             congestion.next_pass_at = now + rest_after_pass(len);
@@ -100,13 +100,14 @@ impl Session {
     /// A reader that fell behind pauses its publishers until it catches up or its grace ends.
     pub(super) fn slow_down(&mut self, publisher: Publisher, commons: &mut Commons) {
         let congestion = self.congestion(commons);
-        let slowdown = (publisher, congestion.grace_ends);
-        if commons.now < congestion.grace_ends
+        let until = commons.clocks.when(congestion.grace_ends);
+        let slowdown = (publisher, until);
+        if commons.clocks.listening < congestion.grace_ends
             && publisher.session.is_some()
             && commons.slowdowns.last() != Some(&slowdown)
         {
             congestion.slowed.insert(publisher);
-            commons.slowdowns_end = commons.slowdowns_end.max(congestion.grace_ends);
+            commons.slowdowns_end = commons.slowdowns_end.max(until);
             commons.slowdowns.push(slowdown);
         }
     }

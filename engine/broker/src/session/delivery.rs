@@ -129,7 +129,7 @@ impl Session {
     fn deliver_stored(&mut self, parcel: &mut Parcel<'_>, offer: Offer<'_>, commons: &mut Commons) {
         let Some(queue) = self.queue else { return };
         if let Some(len_max) = commons.limits.stored_len
-            && !self.outbox.claim_place(len_max, parcel.message.expires_at, commons.now)
+            && !self.outbox.claim_place(len_max, parcel.message.expires_at, commons.now())
         {
             return self.note_loss(QUEUE_TOO_LONG, parcel.message.topic, commons);
         }

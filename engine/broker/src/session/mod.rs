@@ -23,10 +23,12 @@ pub use connection::{Connection, ConnectionKey, Heading};
 pub use delivery::Offer;
 pub use filter_list::{FilterAction, FilterList};
 pub use outbox::{Outbox, Queued, RequestFlight};
-use ringmq_access::Permissions;
+use ringmq_access::{Identity, Permissions};
 use ringmq_codec::{PacketId, Version};
 use ringmq_model::storage::{Change, Owner, SessionRecord, WillRecord};
-use ringmq_model::{Author, ClientInfo, Departure, Endpoint, QueueId, Timestamp, Traffic};
+use ringmq_model::{
+    Author, ClientInfo, Departure, Endpoint, QueueId, Timestamp, Traffic, WallTime,
+};
 use scans::Scans;
 use subscriptions::Subscriptions;
 pub use table::{SessionId, Sessions};
@@ -43,6 +45,10 @@ pub struct Session {
     pub client: ClientHash,
     /// The verified user. No other may take the session over.
     pub owner: Option<Arc<str>>,
+    /// The password file proved the owner.
+    pub has_password: bool,
+    /// Its owner has been deleted. It keeps what it has, and its subscriptions are not routed.
+    pub is_suspended: bool,
     /// Set if the session outlives its connection, and so is in the store.
     pub queue: Option<QueueId>,
     pub connection: Option<Connection>,
@@ -55,7 +61,7 @@ pub struct Session {
     pub incoming: BTreeSet<PacketId>,
     pub will: Option<Box<WillRecord>>,
     pub expiry_seconds: u32,
-    pub created_at: Timestamp,
+    pub created_at: WallTime,
     pub disconnected_at: Option<Timestamp>,
     pub timer: Option<Timestamp>,
     pub arrival: Option<Box<Arrival>>,
@@ -65,7 +71,7 @@ pub struct Session {
 
 /// How the latest connection began.
 pub struct Arrival {
-    pub at: Timestamp,
+    pub at: WallTime,
     pub endpoint: Endpoint,
     pub username: Option<Arc<str>>,
     pub version: Version,
@@ -78,12 +84,14 @@ impl Session {
         client_id: Arc<str>,
         client: ClientHash,
         queue: Option<QueueId>,
-        created_at: Timestamp,
+        created_at: WallTime,
     ) -> Self {
         Self {
             client_id,
             client,
             owner: None,
+            has_password: false,
+            is_suspended: false,
             queue,
             connection: None,
             permissions: Permissions::default(),
@@ -126,6 +134,11 @@ impl Session {
             && self.outbox.waiting_count() < WAITING_COUNT_MAX
     }
 
+    /// Whether a client may resume it: it is that user's, or nobody's.
+    pub fn is_open_to(&self, identity: &Identity) -> bool {
+        self.owner.as_deref().is_none_or(|owner| Some(owner) == identity.user())
+    }
+
     pub fn username(&self) -> Option<&Arc<str>> {
         self.owner.as_ref().or(self.arrival.as_ref()?.username.as_ref())
     }
@@ -159,7 +172,7 @@ impl Session {
         let record = SessionRecord {
             client_id: Arc::clone(&self.client_id),
             user: self.owner.clone(),
-            has_password: false,
+            has_password: self.has_password,
             expiry_seconds: self.expiry_seconds,
             created_at: self.created_at,
             disconnected_at: self.disconnected_at,

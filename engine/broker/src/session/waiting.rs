@@ -61,7 +61,7 @@ impl Session {
     }
 
     fn has_expired(&self, queued: &Queued, commons: &Commons) -> bool {
-        queued.has_expired(commons.now, self.outbox.unsent_from)
+        queued.has_expired(commons.now(), self.outbox.unsent_from)
     }
 
     pub fn load_page(&mut self, entries: Vec<Entry>, next: u64, commons: &mut Commons) {

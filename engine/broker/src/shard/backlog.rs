@@ -140,7 +140,7 @@ impl Shard {
                 Errand { source: Some((queue, *position)), is_paced: true, ..Errand::new(name) };
             let mut parcel = Parcel::of_owned(message, *id, Publisher::UNKNOWN);
             match group {
-                _ if parcel.message.has_expired(self.commons.now) => {
+                _ if parcel.message.has_expired(self.commons.now()) => {
                     self.end_errand(&errand, Some(Counter::DroppedExpired))
                 }
                 Some(group) => drop(self.send_to_member(group, &mut parcel, errand)),

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringmq_access::{Identity, Permissions, Policy};
+use ringmq_access::{Identity, Permissions};
 use ringmq_codec::{ConnAck, PropertyId, PropertyList, ReasonCode, Violation};
-use ringmq_model::storage::WillRecord;
-use ringmq_model::{ConnectionId, Counter, Endpoint, Timestamp};
+use ringmq_model::{ConnectionId, Counter, Endpoint, ListeningTime};
 
+use super::logins::WILL_DROPPED;
 use super::publish::{STORE_FULL, may_publish};
 use super::sys_topics::is_bridge_state;
 use super::{Effect, Ending, Shard};
@@ -16,7 +16,6 @@ use crate::session::{Arrival, Connection, ConnectionKey, Session, SessionId};
 use crate::timers::Timer;
 use crate::{Hello, Refused};
 
-const WILL_DROPPED: &str = "dropped a will: the client may not publish to its topic";
 /// Paho refuses a larger Maximum Packet Size than the largest Remaining Length.
 const ANNOUNCED_PACKET_SIZE_MAX: u64 = 268_435_455;
 
@@ -36,22 +35,25 @@ impl Shard {
                 .effects
                 .push_back(Effect::Close(connection, hello.refuse(violation).into()));
         }
-        let resumed = self.take_over(&hello);
+        let resumed = self.take_over(&hello, &identity);
         let id = resumed.unwrap_or_else(|| self.open_session(&hello));
         let connack = self.agree_on_terms(&mut hello);
 
-        let now = self.commons.now;
+        let clocks = self.commons.clocks;
+        self.set_suspended(id, false);
+        self.logins.watch_token(id, &identity);
         let key = ConnectionKey { session: id, serial: self.fresh_serial() as u32 };
         self.sessions.set_connection(connection, Some(id));
         let session = &mut self.sessions[id];
         session.owner = identity.user().map(Arc::from);
+        session.has_password = identity.has_password();
         session.permissions = permissions;
         session.expiry_seconds = hello.expiry_seconds;
         session.disconnected_at = None;
         // This drops a will that was still waiting out its delay [MQTT-3.1.3-9].
         session.will = hello.will.take();
         session.arrival = Some(Box::new(Arrival {
-            at: now,
+            at: clocks.wall,
             endpoint,
             username: hello.username.take(),
             version: hello.version,
@@ -60,8 +62,14 @@ impl Shard {
         }));
         session.save(&mut self.commons.journal);
 
-        let connection =
-            Connection::new(connection, key, &hello, identity, &self.setup.settings, now);
+        let connection = Connection::new(
+            connection,
+            key,
+            &hello,
+            identity,
+            &self.setup.settings,
+            clocks.listening,
+        );
         let connection = session.connection.insert(connection);
         let properties = connack.as_properties();
         let connack =
@@ -97,9 +105,8 @@ impl Shard {
         }
         let denial = |reason| Violation { code: ReasonCode::NOT_AUTHORIZED, reason };
         let existing = self.find_session(&hello.client_id).map(|id| &self.sessions[id]);
-        let is_another_users = existing
-            .and_then(|session| session.owner.as_deref())
-            .is_some_and(|owner| Some(owner) != identity.user());
+        let is_another_users =
+            existing.is_some_and(|session| !session.is_suspended && !session.is_open_to(identity));
         let is_new_to_store =
             hello.expiry_seconds > 0 && existing.is_none_or(|session| session.queue.is_none());
         let forbidden_will =
@@ -136,7 +143,7 @@ impl Shard {
     }
 
     /// Closes the client id's old connection, and returns its session if that is to be resumed.
-    fn take_over(&mut self, hello: &Hello) -> Option<SessionId> {
+    fn take_over(&mut self, hello: &Hello, identity: &Identity) -> Option<SessionId> {
         let id = self.find_session(&hello.client_id)?;
         if self.sessions[id].connection.is_some() {
             self.commons.count(Counter::SessionsTakenOver);
@@ -145,7 +152,8 @@ impl Shard {
         // Its timers may be due and not yet fired.
         self.review_offline_session(id);
         let id = self.find_session(&hello.client_id)?;
-        if hello.clean_start {
+        // A deleted user's session gives way to another user, who must not inherit its messages.
+        if hello.clean_start || !self.sessions[id].is_open_to(identity) {
             self.end_session(id);
             return None;
         }
@@ -160,7 +168,7 @@ impl Shard {
             Arc::clone(&hello.client_id),
             client,
             queue,
-            self.commons.now,
+            self.commons.clocks.wall,
         ))
     }
 
@@ -189,61 +197,22 @@ impl Shard {
         properties
     }
 
-    /// Applies reloaded credentials and ACLs to those who are already in.
-    pub fn handle_policy(&mut self, policy: Arc<Policy>) {
-        for id in self.sessions.ids() {
-            let session = &mut self.sessions[id];
-            let Some(identity) = session.connection.as_ref().map(|connection| &connection.identity)
-            else {
-                // Its queue is judged again when it is sent.
-                session.permissions = Permissions::default();
-                continue;
-            };
-            let is_admitted = policy.still_admits(identity);
-            session.permissions = policy.permissions(identity, &session.client_id);
-            let is_forbidden = |will: &mut Box<WillRecord>| {
-                !may_publish(&session.permissions, &will.message.view())
-            };
-            if let Some(will) = session.will.take_if(is_forbidden) {
-                let refused = session.refused(Some(will.message.view().topic));
-                self.commons.note_refusal(Counter::RefusedNotAuthorized, refused, &WILL_DROPPED);
-                session.save(&mut self.commons.journal);
-            }
-            if !is_admitted {
-                self.expel(id, Counter::Revoked, Ending::REVOKED);
-            }
-        }
-        self.setup.policy = policy;
-    }
-
-    /// Ends a connection that its listener no longer admits.
-    pub fn handle_revoked(&mut self, connection: ConnectionId) {
-        if let Some(id) = self.sessions.of_connection(connection) {
-            self.expel(id, Counter::Revoked, Ending::REVOKED);
-        }
-    }
-
     /// Set for the earliest thing that could be due. Traffic does not move it; it is checked and
     /// set again when it fires.
     pub(super) fn arm_session_timer(&mut self, id: SessionId) {
         let session = &mut self.sessions[id];
         let due = match &session.connection {
-            Some(connection) => {
-                [silence_ends_at(session), connection.identity.expires_at_ms().map(Timestamp)]
-            }
-            None => [session.will_is_due_at(), session.expires_at()],
+            Some(_) => silence_ends_at(session).map(|at| self.commons.clocks.when(at)),
+            None => session.will_is_due_at().into_iter().chain(session.expires_at()).min(),
         };
-        self.timers.reset(&mut session.timer, due.into_iter().flatten().min(), Timer::Session(id));
+        self.timers.reset(&mut session.timer, due, Timer::Session(id));
     }
 
     pub(super) fn handle_session_timer(&mut self, id: SessionId) {
-        let (session, now) = (&mut self.sessions[id], self.commons.now);
+        let (session, now) = (&mut self.sessions[id], self.commons.clocks.listening);
         let Some(connection) = &mut session.connection else {
             return self.review_offline_session(id);
         };
-        if connection.identity.expires_at_ms().is_some_and(|expiry| expiry <= now.0) {
-            return self.expel(id, Counter::TokensExpired, Ending::TOKEN_EXPIRED);
-        }
         if connection.hold.is_active && !connection.hold.awaits_output {
             connection.last_heard = now;
         }
@@ -256,7 +225,7 @@ impl Shard {
 }
 
 /// One and a half periods after the client was last heard [MQTT-3.1.2-22].
-fn silence_ends_at(session: &Session) -> Option<Timestamp> {
+fn silence_ends_at(session: &Session) -> Option<ListeningTime> {
     let seconds = session.arrival.as_ref()?.keep_alive_seconds;
     let last_heard = session.connection.as_ref()?.last_heard;
     (seconds > 0).then(|| last_heard + Duration::from_millis(u64::from(seconds) * 1500))

@@ -13,7 +13,7 @@ use crate::timers::Timer;
 #[derive(Clone, Copy)]
 pub struct Ending {
     reason: &'static str,
-    detail: &'static str,
+    pub detail: &'static str,
     /// For the DISCONNECT that an MQTT 5 client is sent.
     code: Option<ReasonCode>,
 }
@@ -98,15 +98,8 @@ impl Shard {
         }
     }
 
-    /// Closes a connection whose login no longer holds.
-    pub(super) fn expel(&mut self, id: SessionId, counter: Counter, ending: Ending) {
-        let cause = format_args!("closed a connection: {}", ending.detail);
-        self.commons.note_refusal(counter, self.sessions[id].refused(None), &cause);
-        self.disconnect(id, ending);
-    }
-
     pub(super) fn disconnect(&mut self, id: SessionId, ending: Ending) {
-        let now = self.commons.now;
+        let now = self.commons.now();
         self.end_congestion(id);
         let session = &mut self.sessions[id];
         let Some(mut connection) = session.connection.take() else { return };
@@ -126,11 +119,15 @@ impl Shard {
             ));
         }
         self.effects.push_back(Effect::Close(connection.id, last));
+        self.logins.unwatch_token(id, &connection.identity);
         self.timers.reset(&mut connection.hold.until, None, Timer::Hold(connection.key));
 
         session.disconnected_at = Some(now);
-        session.departure =
-            Some(Box::new(Departure { at: now, reason: ending.reason, detail: ending.detail }));
+        session.departure = Some(Box::new(Departure {
+            at: self.commons.clocks.wall,
+            reason: ending.reason,
+            detail: ending.detail,
+        }));
         let shared = session.unload(&mut self.commons);
         if session.expiry_seconds > 0 {
             session.save(&mut self.commons.journal);
@@ -151,7 +148,7 @@ impl Shard {
 
     /// Publishes the will and ends the session, each if its time has come.
     pub(super) fn review_offline_session(&mut self, id: SessionId) {
-        let now = self.commons.now;
+        let now = self.commons.now();
         let Some(session) = self.sessions.get_mut(id) else { return };
         if session.expires_at().is_some_and(|expiry| expiry <= now) {
             self.commons.counters[Counter::SessionsExpired] +=
@@ -168,9 +165,7 @@ impl Shard {
     /// The session must be offline.
     pub(super) fn end_session(&mut self, id: SessionId) {
         self.remember_former_client(id);
-        for record in std::mem::take(&mut self.sessions[id].subscriptions).iter() {
-            self.withdraw_subscription(id, record);
-        }
+        self.set_suspended(id, true);
         self.publish_will(id); // [MQTT-3.1.2-8]
         let mut session = self.sessions.remove(id);
         self.timers.reset(&mut session.timer, None, Timer::Session(id));

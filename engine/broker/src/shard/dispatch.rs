@@ -11,7 +11,7 @@ use crate::timers::Timer;
 
 impl Shard {
     pub(super) fn start_request(&mut self, call: CallId, request: Arc<SyncRequest>) {
-        let deadline = self.commons.now + request.timeout;
+        let deadline = self.commons.now() + request.timeout;
         self.requests.dispatches.insert(
             call,
             Dispatch { request: Arc::clone(&request), deadline, step: Step::Starting },

@@ -28,7 +28,7 @@ impl Shard {
         self.report(id, "disconnected", |session, _| {
             json!({
                 "reason": session.departure.as_ref().map(|departure| departure.reason),
-                "disconnected_at": session.disconnected_at,
+                "disconnected_at": session.departure.as_ref().map(|departure| departure.at),
                 "disconn_props": {},
             })
         });
@@ -63,7 +63,7 @@ impl Shard {
             ("proto_ver", json!(arrival.version as u8)),
             ("connected_at", json!(arrival.at)),
             ("client_attrs", json!({})),
-            ("ts", json!(self.commons.now)),
+            ("ts", json!(self.commons.clocks.wall)),
         ] {
             fields[key] = value;
         }

@@ -117,7 +117,7 @@ impl Shard {
             {
                 return;
             }
-            if exchange.ends_at <= self.commons.now || self.requests.is_order_in_doubt(exchange) {
+            if exchange.ends_at <= self.commons.now() || self.requests.is_order_in_doubt(exchange) {
                 index += 1;
                 continue;
             }
@@ -182,7 +182,7 @@ impl Shard {
         for (packet_id, flight) in std::mem::take(&mut self.sessions[id].outbox.request_flights) {
             let session = &mut self.sessions[id];
             let is_awaited =
-                |exchange: &Exchange| exchange.is_v5 && exchange.ends_at > self.commons.now;
+                |exchange: &Exchange| exchange.is_v5 && exchange.ends_at > self.commons.now();
             if flight.awaits != AckKind::PubAck {
                 session.connected().write_ack(
                     AckKind::PubRel,
@@ -236,7 +236,7 @@ impl Shard {
         }
         // Only its place in the order will tell an MQTT 3 device's late reply from the next one.
         self.timers.cancel(exchange.ends_at, Timer::Exchange(call));
-        exchange.ends_at = self.commons.now + exchange.request.late_reply_grace;
+        exchange.ends_at = self.commons.now() + exchange.request.late_reply_grace;
         self.timers.set(exchange.ends_at, Timer::Exchange(call));
         self.requests.mark_placeholder(call);
     }

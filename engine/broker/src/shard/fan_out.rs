@@ -70,7 +70,7 @@ impl FanOut<'_> {
         parcel.publisher.session.is_some()
             && !may_be_stored
             && matches.groups.is_empty()
-            && self.commons.now >= self.commons.slowdowns_end
+            && self.commons.now() >= self.commons.slowdowns_end
             && payload.len() < self.commons.tuning.shared_payload_bytes_min
     }
 

@@ -87,7 +87,8 @@ impl Shard {
         let Some(will) = session.will.take() else { return };
         let (client, author, is_stored) =
             (session.client, session.author(), session.queue.is_some());
-        let expires_at = will.expiry_seconds.map(|seconds| self.commons.now.plus_seconds(seconds));
+        let expires_at =
+            will.expiry_seconds.map(|seconds| self.commons.now().plus_seconds(seconds));
         let message = MessageRef { expires_at, ..will.message.view() }.to_message();
         let id = self.commons.journal.fresh_message_id();
         // It leaves the session's record now, and may be routed only in a later commit.

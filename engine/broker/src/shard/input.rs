@@ -23,7 +23,7 @@ impl Shard {
     pub fn handle_bytes(&mut self, connection: ConnectionId, bytes: &[u8]) {
         let Some(id) = self.sessions.of_connection(connection) else { return };
         let session = &mut self.sessions[id];
-        session.connected().last_heard = self.commons.now;
+        session.connected().last_heard = self.commons.clocks.listening;
         session.traffic.bytes_received += bytes.len() as u64;
         self.commons.counters[Counter::BytesReceived] += bytes.len() as u64;
         self.read(id, bytes);
@@ -189,7 +189,8 @@ impl Shard {
         let Some(connection) = session.and_then(|session| session.connection.as_ref()) else {
             return;
         };
-        let (key, until) = (connection.key, Some(until).filter(|until| *until > self.commons.now));
+        let (key, until) =
+            (connection.key, Some(until).filter(|until| *until > self.commons.now()));
         if until.is_some() != connection.hold.until.is_some() {
             self.commons.counters[Counter::PublishersSlowed] += u64::from(until.is_some());
             self.pause_until(key, until);

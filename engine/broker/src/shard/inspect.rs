@@ -55,6 +55,7 @@ impl Shard {
             && self.fetches.is_empty()
             && self.herald.is_idle()
             && self.timers.next().is_none()
+            && self.logins.next_token_end().is_none()
     }
 
     /// Start with a `cursor` of 0. Returns the cursor to go on with, or `None` at the end.

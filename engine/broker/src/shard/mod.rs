@@ -15,6 +15,7 @@ mod filter_lists;
 mod herald;
 mod input;
 mod inspect;
+mod logins;
 mod peers;
 mod publish;
 mod reply;
@@ -32,12 +33,13 @@ use ahash::AHashMap;
 use ringmq_codec::WireBuffer;
 use ringmq_model::storage::{Change, Commit, Fetch, Recovered, StoreEvent};
 use ringmq_model::{
-    Call, CallId, ClientInfo, ConnectionId, Counter, Outcome, QueueId, ShardId, Timestamp,
+    Call, CallId, ClientInfo, Clocks, ConnectionId, Counter, Outcome, QueueId, ShardId, Timestamp,
 };
 
 use self::backlog::Backlog;
 use self::disconnect::Ending;
 use self::herald::Herald;
+use self::logins::Logins;
 use self::retained::RetainedSet;
 use crate::burst::Burst;
 use crate::commons::Commons;
@@ -50,6 +52,9 @@ use crate::routes::Routes;
 use crate::session::{ConnectionKey, SessionId, Sessions};
 use crate::timers::{Timer, Timers};
 use crate::{Batch, Setup};
+
+/// When a whole fleet times out at once, the rest is still served in between.
+const TIMERS_PER_TURN: usize = 1024;
 
 /// What a shard wants done. Effects must be carried out in order.
 #[derive(Debug)]
@@ -83,6 +88,7 @@ pub struct Shard {
     groups: Groups,
     links: Links,
     timers: Timers,
+    logins: Logins,
     requests: Requests,
     herald: Herald,
     /// Empty except at the keeper.
@@ -110,18 +116,19 @@ pub struct Shard {
 
 impl Shard {
     /// Every shard is given all of `recovered`, and takes its own part and a summary of the rest.
-    pub fn new(id: ShardId, setup: Setup, recovered: &Recovered, now: Timestamp) -> Self {
+    pub fn new(id: ShardId, setup: Setup, recovered: &Recovered, clocks: Clocks) -> Self {
         let shard_count = setup.topology.shard_count();
         let journal = Journal::new(id, recovered.first_free_id, recovered.is_full);
         let mut shard = Self {
             id,
-            commons: Commons::new(&setup, journal, now),
+            commons: Commons::new(&setup, journal, clocks),
             sessions: Sessions::default(),
             routes: Routes::default(),
             burst: Burst::default(),
             groups: Groups::new(shard_count),
             links: Links::new(id, shard_count, setup.tuning),
             timers: Timers::default(),
+            logins: Logins::default(),
             requests: Requests::default(),
             herald: Herald::default(),
             retained: RetainedSet::default(),
@@ -133,7 +140,7 @@ impl Shard {
             former_clients: VecDeque::new(),
             sessions_ended_by: FenceId::default(),
             serial: 0,
-            started_at: now,
+            started_at: clocks.steady,
             sent_before_turn: 0,
             subscription_count: 0,
             shared_subscription_count: 0,
@@ -146,10 +153,12 @@ impl Shard {
         shard
     }
 
-    /// Timers fire in [`Self::finish_turn`], after input that may make them needless.
+    /// Timers fire in [`Self::finish_turn`], after input that may make them needless. Only tokens
+    /// expire here, before any input that they would admit.
     #[inline]
-    pub fn handle_time(&mut self, now: Timestamp) {
-        self.commons.now = self.commons.now.max(now);
+    pub fn handle_time(&mut self, clocks: Clocks) {
+        self.commons.clocks = clocks;
+        self.expire_tokens();
     }
 
     /// The last [`Effect::Send`] is written. `spent` is its buffer, which will be used again.
@@ -234,7 +243,7 @@ impl Shard {
         }
         self.fire_timers();
         self.expire_retained();
-        self.commons.memory.free_old_spares(self.commons.now);
+        self.commons.memory.free_old_spares(self.commons.now());
         self.settle();
         debug_assert!(self.burst.is_empty());
         self.sent_before_turn = self.sent_count();
@@ -257,9 +266,11 @@ impl Shard {
     /// When the next turn is due, if no input comes before.
     pub fn deadline(&self) -> Option<Timestamp> {
         if self.has_work {
-            return Some(self.commons.now);
+            return Some(self.commons.now());
         }
-        self.timers.next().into_iter().chain(self.retained.next_expiry()).min()
+        let Clocks { steady, wall, .. } = self.commons.clocks;
+        let token_ends = self.logins.next_token_end().map(|at| steady + at.since(wall));
+        [self.timers.next(), self.retained.next_expiry(), token_ends].into_iter().flatten().min()
     }
 
     fn handle_waiter(&mut self, waiter: Waiter) {
@@ -273,10 +284,8 @@ impl Shard {
     }
 
     fn fire_timers(&mut self) {
-        /// When a whole fleet times out at once, the rest is still served in between.
-        const TIMERS_PER_TURN: usize = 1024;
         for _ in 0..TIMERS_PER_TURN {
-            match self.timers.pop_due(self.commons.now) {
+            match self.timers.pop_due(self.commons.now()) {
                 Some(Timer::Session(id)) => self.handle_session_timer(id),
                 Some(Timer::Hold(key)) => self.pause_until(key, None),
                 Some(Timer::Grace(key)) => self.woken.push_back(key),

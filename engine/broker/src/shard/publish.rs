@@ -47,7 +47,7 @@ impl Shard {
             match property {
                 (PropertyId::TopicAlias, Value::Integer(value)) => alias = Some(value),
                 (PropertyId::MessageExpiryInterval, Value::Integer(seconds)) => {
-                    expires_at = Some(self.commons.now.plus_seconds(seconds));
+                    expires_at = Some(self.commons.now().plus_seconds(seconds));
                 }
                 (PropertyId::SubscriptionIdentifier, _) => {
                     return Err(Violation::protocol(
@@ -275,10 +275,10 @@ impl Shard {
     /// Allows a burst of one second's worth, and then reads the client no faster than `rate`.
     fn limit_rate(&mut self, id: SessionId, rate: u32) {
         const SECOND: u64 = 1_000_000;
-        let (connection, now) = (self.sessions[id].connected(), self.commons.now.0 * 1000);
+        let (connection, now) = (self.sessions[id].connected(), self.commons.now().0 * 1000);
         connection.rate_clock = connection.rate_clock.max(now) + SECOND.div_ceil(rate.into());
         let until = Timestamp(connection.rate_clock.saturating_sub(SECOND).div_ceil(1000));
-        if until > self.commons.now && connection.hold.until.is_none() {
+        if until > self.commons.now() && connection.hold.until.is_none() {
             let key = connection.key;
             self.commons.count(Counter::PublishersThrottled);
             self.pause_until(key, Some(until));

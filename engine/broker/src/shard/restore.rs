@@ -40,8 +40,11 @@ impl Shard {
     /// Every shard reads every session, and so knows the others' interests without being told.
     fn restore_session(&mut self, queue: &RecoveredQueue, record: &SessionRecord) {
         let home = self.setup.topology.home_of(&record.client_id);
-        let id = (home == self.id).then(|| self.sessions.insert(self.session_from(queue, record)));
-        for subscription in &queue.subscriptions {
+        let is_suspended = self.setup.is_deleted(record.user.as_deref(), record.has_password);
+        let id = (home == self.id).then(|| {
+            self.sessions.insert(Session { is_suspended, ..self.session_from(queue, record) })
+        });
+        for subscription in queue.subscriptions.iter().filter(|_| !is_suspended) {
             let selector = Selector::of_record(subscription);
             let own = id.map(|id| (id, Subscriber::new(id, true, subscription)));
             self.count_subscription(&selector, isize::from(own.is_some()));
@@ -85,12 +88,13 @@ impl Shard {
 
         let mut session = Session {
             owner: record.user.clone(),
+            has_password: record.has_password,
             subscriptions: queue.subscriptions.iter().cloned().collect(),
             incoming: queue.incoming.iter().copied().collect(),
             will: record.will.clone().map(Box::new),
             expiry_seconds: record.expiry_seconds,
             // The time of a crash is unknown, and too early a guess would expire the session.
-            disconnected_at: Some(record.disconnected_at.unwrap_or(self.commons.now)),
+            disconnected_at: Some(record.disconnected_at.unwrap_or(self.commons.now())),
 
             ..Session::new(Arc::clone(&record.client_id), client, Some(queue.id), record.created_at)
         };

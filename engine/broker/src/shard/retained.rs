@@ -71,8 +71,11 @@ impl Shard {
     }
 
     pub(super) fn retain(&mut self, parcel: &mut Parcel<'_>, author: Author) {
-        let retained =
-            Retained { message: parcel.owned().clone(), author, published_at: self.commons.now };
+        let retained = Retained {
+            message: parcel.owned().clone(),
+            author,
+            published_at: self.commons.clocks.wall,
+        };
         self.retained.set(&retained);
         // Also when there was nothing to clear: an earlier clearing may not be synced yet.
         self.commons.journal.record(Change::Retain { id: parcel.id, retained: Box::new(retained) });
@@ -82,7 +85,7 @@ impl Shard {
     pub(super) fn expire_retained(&mut self) {
         for _ in 0..STEPS_MAX {
             match self.retained.expiries.first() {
-                Some((at, topic)) if *at <= self.commons.now => {
+                Some((at, topic)) if *at <= self.commons.now() => {
                     self.delete_retained(&topic.clone())
                 }
                 _ => return,
@@ -106,7 +109,7 @@ impl Shard {
             after,
             STEPS_MAX,
             |_, Retained { message, author, .. }| {
-                if !message.view().has_expired(self.commons.now) {
+                if !message.view().has_expired(self.commons.now()) {
                     bytes += message.size() + size_of::<Retained>();
                     messages.push((message.clone(), Arc::clone(&author.client_id)));
                 }

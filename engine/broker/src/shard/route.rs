@@ -108,8 +108,11 @@ impl Shard {
     }
 
     pub(super) fn record_routing(&mut self, parcel: &mut Parcel<'_>, author: Author) {
-        let message =
-            Retained { message: parcel.owned().clone(), author, published_at: self.commons.now };
+        let message = Retained {
+            message: parcel.owned().clone(),
+            author,
+            published_at: self.commons.clocks.wall,
+        };
         self.commons
             .journal
             .record(Change::BeginRouting { id: parcel.id, message: Box::new(message) });

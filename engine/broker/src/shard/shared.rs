@@ -98,7 +98,7 @@ impl Shard {
 
     /// Gives another member a message that an ended session did not acknowledge.
     pub(super) fn pass_on(&mut self, held: &Rc<Held>, group: Arc<str>) {
-        if held.message.view().has_expired(self.commons.now) {
+        if held.message.view().has_expired(self.commons.now()) {
             return self.commons.count(Counter::DroppedExpired);
         }
         let mut parcel = Parcel::of_held(held);

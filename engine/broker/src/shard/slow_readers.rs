@@ -17,8 +17,9 @@ impl Shard {
         }
         let is_news = !std::mem::replace(&mut congestion.is_announced, true);
         if congestion.is_overdrawn {
-            congestion.is_overdrawn = self.commons.now < congestion.grace_ends;
-            let due = congestion.is_overdrawn.then_some(congestion.grace_ends);
+            congestion.is_overdrawn = self.commons.clocks.listening < congestion.grace_ends;
+            let due =
+                congestion.is_overdrawn.then_some(self.commons.clocks.when(congestion.grace_ends));
             self.timers.reset(&mut congestion.timer, due, Timer::Grace(key));
             if due.is_none() {
                 session.enforce_limit(&mut self.commons);
@@ -36,7 +37,7 @@ impl Shard {
         if congestion.is_announced {
             self.count_as_congested(id, -1);
         }
-        if self.commons.now < congestion.grace_ends {
+        if self.commons.clocks.listening < congestion.grace_ends {
             self.apply_slowdowns();
             for publisher in congestion.slowed {
                 self.slow_publisher(publisher, Timestamp::default());

@@ -71,8 +71,7 @@ impl Shard {
                 self.withdraw_subscription(id, &old);
             }
             self.count_subscription(&selector, isize::from(!is_replacement));
-            let subscriber = Subscriber::new(id, self.sessions[id].queue.is_some(), &record);
-            self.set_subscription(id, &selector, Some(subscriber));
+            self.route_subscription(id, &selector, &record);
         }
 
         let wants_retained = match options.retain_handling {
@@ -144,7 +143,35 @@ impl Shard {
         self.links.broadcast(|| Item::Interest { filter: filter.into(), interest });
     }
 
-    pub(super) fn withdraw_subscription(&mut self, id: SessionId, record: &SubscriptionRecord) {
+    fn route_subscription(
+        &mut self,
+        id: SessionId,
+        selector: &Selector<'_>,
+        record: &SubscriptionRecord,
+    ) {
+        let subscriber = Subscriber::new(id, self.sessions[id].queue.is_some(), record);
+        self.set_subscription(id, selector, Some(subscriber));
+    }
+
+    /// Takes all of a session's subscriptions out of the routes, or puts them back.
+    pub(super) fn set_suspended(&mut self, id: SessionId, is_suspended: bool) {
+        if std::mem::replace(&mut self.sessions[id].is_suspended, is_suspended) == is_suspended {
+            return;
+        }
+        let subscriptions = std::mem::take(&mut self.sessions[id].subscriptions);
+        for record in subscriptions.iter() {
+            if is_suspended {
+                self.withdraw_subscription(id, record);
+            } else {
+                let selector = Selector::of_record(record);
+                self.count_subscription(&selector, 1);
+                self.route_subscription(id, &selector, record);
+            }
+        }
+        self.sessions[id].subscriptions = subscriptions;
+    }
+
+    fn withdraw_subscription(&mut self, id: SessionId, record: &SubscriptionRecord) {
         let selector = Selector::of_record(record);
         self.count_subscription(&selector, -1);
         self.set_subscription(id, &selector, None);

@@ -20,7 +20,7 @@ pub(super) fn is_bridge_state(topic: &[u8]) -> bool {
 impl Shard {
     /// The broker's name, version and uptime, on EMQX's topics and on Mosquitto's.
     pub fn description(&self) -> impl Iterator<Item = Message> + use<> {
-        let (node, uptime) = (&self.setup.node_name, self.commons.now.since(self.started_at));
+        let (node, uptime) = (&self.setup.node_name, self.commons.now().since(self.started_at));
         let topics = [
             ("$SYS/brokers".into(), node.to_string()),
             (format!("$SYS/brokers/{node}/version"), VERSION.into()),

@@ -10,9 +10,10 @@ use std::{
     cell::{Cell, RefCell},
     rc::Rc,
     sync::Arc,
+    time::Duration,
 };
 
-use ringmq_model::{Call, Outcome, ShardId, Timestamp};
+use ringmq_model::{Call, Clocks, ListeningTime, Outcome, ShardId};
 use ringmq_ring::SocketId;
 
 use self::{calls::Calls, tasks::Tasks, timers::Timers};
@@ -33,7 +34,7 @@ pub struct Local(pub(crate) Rc<State>);
 pub(crate) struct State {
     shard: ShardId,
     control: Control,
-    pub now: Cell<Timestamp>,
+    pub clocks: Cell<Clocks>,
     pub tasks: Tasks,
     pub timers: Timers,
     pub calls: Calls,
@@ -42,10 +43,10 @@ pub(crate) struct State {
 }
 
 impl Local {
-    pub(crate) fn new(shard: ShardId, control: Control) -> Self {
+    pub(crate) fn new(shard: ShardId, clocks: Clocks, control: Control) -> Self {
         Self(Rc::new(State {
             shard,
-            now: Cell::new(control.0.clock.now()),
+            clocks: Cell::new(clocks),
             tasks: Tasks::new(control.0.mailboxes[shard.index()].clone()),
             timers: Timers::default(),
             calls: Calls::default(),
@@ -60,8 +61,8 @@ impl Local {
 
     /// The time at which this turn began.
     #[inline]
-    pub fn now(&self) -> Timestamp {
-        self.0.now.get()
+    pub fn clocks(&self) -> Clocks {
+        self.0.clocks.get()
     }
 
     pub fn control(&self) -> &Control {
@@ -78,7 +79,11 @@ impl Local {
         self.0.tasks.spawn(Box::pin(task));
     }
 
-    pub fn sleep_until(&self, at: Timestamp) -> Sleep {
+    pub fn sleep(&self, duration: Duration) -> Sleep {
+        self.sleep_until(self.clocks().listening + duration)
+    }
+
+    pub fn sleep_until(&self, at: ListeningTime) -> Sleep {
         Sleep::new(self.clone(), at)
     }
 }

@@ -5,22 +5,22 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-use ringmq_model::Timestamp;
+use ringmq_model::ListeningTime;
 
 use crate::Local;
 
 #[derive(Default)]
 pub(crate) struct Timers {
-    waiting: RefCell<BTreeMap<(Timestamp, u64), Waker>>,
+    waiting: RefCell<BTreeMap<(ListeningTime, u64), Waker>>,
     last_serial: Cell<u64>,
 }
 
 impl Timers {
-    pub fn deadline(&self) -> Option<Timestamp> {
+    pub fn deadline(&self) -> Option<ListeningTime> {
         self.waiting.borrow().first_key_value().map(|((at, _), _)| *at)
     }
 
-    pub fn fire(&self, now: Timestamp) {
+    pub fn fire(&self, now: ListeningTime) {
         let mut waiting = self.waiting.borrow_mut();
         while let Some(due) = waiting.first_entry().filter(|entry| entry.key().0 <= now) {
             due.remove().wake();
@@ -28,15 +28,15 @@ impl Timers {
     }
 }
 
-/// Ends at a time on the pump's clock. It costs nothing until it is polled.
+/// A pause of the process does not end it early, as what it waits for may lie unread. It costs nothing until it is polled.
 pub struct Sleep {
     local: Local,
-    at: Timestamp,
+    at: ListeningTime,
     serial: Option<u64>,
 }
 
 impl Sleep {
-    pub(super) fn new(local: Local, at: Timestamp) -> Self {
+    pub(super) fn new(local: Local, at: ListeningTime) -> Self {
         Self { local, at, serial: None }
     }
 }
@@ -46,7 +46,7 @@ impl Future for Sleep {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
         let Self { local, at, serial } = self.get_mut();
-        if local.now() >= *at {
+        if local.clocks().listening >= *at {
             return Poll::Ready(());
         }
         let Timers { waiting, last_serial } = &local.0.timers;

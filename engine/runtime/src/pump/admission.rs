@@ -55,14 +55,16 @@ impl Pump {
         if is_plain_http {
             return self.open_stream(socket, peer, seat, &[]);
         }
-        let deadline = self.now() + self.shared.settings.idle_timeout.0;
+        let deadline = self.listening_time() + self.shared.settings.idle_timeout.0;
         self.newcomers.insert(socket, peer, self.access.clone(), seat, deadline);
     }
 
     /// A newcomer has more input, or its input has ended.
     pub(super) fn notice_newcomer(&mut self, socket: SocketId) {
         match self.newcomers.of(socket).stage {
-            Stage::Silent | Stage::Greeting => self.newcomers.mark_ready(socket, self.now()),
+            Stage::Silent | Stage::Greeting => {
+                self.newcomers.mark_ready(socket, self.listening_time())
+            }
             _ => self.unwrap_input(socket),
         }
         self.limit_memory(socket);
@@ -79,13 +81,13 @@ impl Pump {
             while self.has_admission_work() && self.interrupted_at.is_none() {
                 self.recheck_next();
                 self.check_next_queued();
-                if let Some(socket) = self.newcomers.pop_ready(self.now()) {
+                if let Some(socket) = self.newcomers.pop_ready(self.listening_time()) {
                     self.greet(socket);
                 }
                 self.interrupted_at = Some(Instant::now()).filter(|&now| now >= end);
             }
         }
-        while let Some(socket) = self.newcomers.first_overdue(self.now()) {
+        while let Some(socket) = self.newcomers.first_overdue(self.listening_time()) {
             let cause = "it did not connect within mqtt.idle_timeout";
             self.turn_away(socket, Setback::Timeout, None, &cause, Vec::new());
         }
@@ -187,7 +189,7 @@ impl Pump {
             let newcomer = self.newcomers.remove(socket);
             self.join(socket, newcomer);
         } else {
-            self.newcomers.restart_clock(socket, self.now());
+            self.newcomers.restart_clock(socket, self.listening_time());
             self.sockets.ring.release(socket);
         }
     }

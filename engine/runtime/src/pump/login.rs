@@ -6,11 +6,11 @@ use ring::rand::{SecureRandom, SystemRandom};
 use ringmq_access::{CertificateUse, Denial, Identity, Login, Policy};
 use ringmq_broker::{Hello, Topology};
 use ringmq_codec::{ReasonCode, Violation};
-use ringmq_model::{ShardId, Timestamp};
+use ringmq_model::ShardId;
 use ringmq_ring::SocketId;
 
 use super::{Pump, newcomers::Stage};
-use crate::{Setback, mailbox::Mail};
+use crate::{Setback, clock::wall_time, mailbox::Mail};
 
 /// One shard's logins in the pool. The rest wait on the shard, where a client that gives up is
 /// noticed before its hash is paid for.
@@ -51,8 +51,8 @@ impl Applicant {
         }
     }
 
-    fn check(mut self, policy: &Policy, now: Timestamp, socket: SocketId, serial: u64) -> Checked {
-        let verdict = match policy.authenticate(&self.login(), now.0) {
+    fn check(mut self, policy: &Policy, socket: SocketId, serial: u64) -> Checked {
+        let verdict = match policy.authenticate(&self.login(), wall_time().0) {
             Err(Denial::Anonymous) if self.allows_anonymous => Ok(None),
             verdict => verdict.map(Some),
         };
@@ -88,7 +88,7 @@ impl Pump {
         newcomer.stage = Stage::Queued(applicant);
         let serial = newcomer.serial;
         self.newcomers.queued.insert(serial, socket);
-        self.newcomers.stop_clock(socket, self.now());
+        self.newcomers.stop_clock(socket, self.listening_time());
         self.limit_memory(socket);
     }
 
@@ -114,10 +114,10 @@ impl Pump {
             return self.check_here(socket, applicant);
         }
         self.newcomers.checking_count += 1;
-        let (policy, clock) = (self.access.policy.clone(), self.shared.clock);
+        let policy = self.access.policy.clone();
         let mailbox = self.shared.mailboxes[self.id.index()].clone();
         self.shared.pool.submit(move || {
-            let checked = applicant.check(&policy, clock.now(), socket, serial);
+            let checked = applicant.check(&policy, socket, serial);
             mailbox.send(Mail::Checked(Box::new(checked)));
         });
     }
@@ -131,7 +131,7 @@ impl Pump {
 
     fn check_here(&mut self, socket: SocketId, applicant: Applicant) {
         let serial = self.newcomers.of(socket).serial;
-        self.follow_verdict(applicant.check(&self.access.policy, self.now(), socket, serial));
+        self.follow_verdict(applicant.check(&self.access.policy, socket, serial));
     }
 
     fn follow_verdict(&mut self, Checked { socket, mut hello, verdict, .. }: Checked) {

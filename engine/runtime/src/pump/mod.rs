@@ -26,7 +26,7 @@ use std::{
 use futures_channel::oneshot;
 use futures_lite::future;
 use ringmq_broker::{Effect, RefusalLog, Shard};
-use ringmq_model::{Call, Outcome, ShardId, ShardSet, Timestamp};
+use ringmq_model::{Call, Clocks, ListeningTime, Outcome, ShardId, ShardSet};
 use ringmq_ring::{Gather, Ring, SocketId};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -36,7 +36,8 @@ pub(crate) use self::{
 };
 use self::{newcomers::Newcomers, sockets::Sockets};
 use crate::{
-    Access, Control, HttpService, Local, ShardLoad, Stream, control::Shared, mailbox::Mail,
+    Access, Control, HttpService, Local, ShardLoad, Stream, clock::wall_time, control::Shared,
+    mailbox::Mail,
 };
 
 /// Further mail waits a turn, so that the sockets are not neglected.
@@ -46,6 +47,9 @@ const TOP_UPS_MAX: usize = 6;
 const TOP_UP_TIME: Duration = Duration::from_micros(200);
 /// Reading a thread's CPU time is a system call.
 const LOAD_INTERVAL: Duration = Duration::from_millis(100);
+/// A sleep notices neither a step of the wall clock nor a suspend, and hides a shorter pause. So
+/// while anything has a deadline, the clocks are read this often.
+const SLEEP_MAX: Duration = Duration::from_millis(250);
 /// How long the last bytes may take to leave when the broker stops.
 const FAREWELL_TIME_MAX: Duration = Duration::from_secs(1);
 
@@ -68,21 +72,22 @@ pub(crate) struct Pump {
     /// Shards that have been sent mail in this turn.
     unrung: ShardSet,
     turns: u64,
-    load_due: Timestamp,
+    load_due: ListeningTime,
     is_stopping: bool,
-    exit_by: Option<Timestamp>,
+    exit_by: Option<ListeningTime>,
 }
 
 impl Pump {
     pub fn new(
         id: ShardId,
         shard: Shard,
+        clocks: Clocks,
         ring: Ring,
         control: Control,
         http: Arc<dyn HttpService>,
     ) -> Self {
         let shared = control.0.clone();
-        let local = Local::new(id, control);
+        let local = Local::new(id, clocks, control);
         Self {
             id,
             shard,
@@ -98,7 +103,7 @@ impl Pump {
             interrupted_at: None,
             unrung: ShardSet::EMPTY,
             turns: 0,
-            load_due: Timestamp(0),
+            load_due: ListeningTime(0),
             is_stopping: false,
             exit_by: None,
             shared,
@@ -111,21 +116,23 @@ impl Pump {
         while !self.may_exit() {
             self.wait(timeout, gather);
             let instant = Instant::now();
-            self.turn(self.shared.clock.at(instant));
+            let mut clocks = self.local.clocks();
+            clocks.advance(self.shared.clock.now(), wall_time(), timeout.unwrap_or(Duration::MAX));
+            self.turn(clocks);
             (timeout, gather) = (self.timeout(), self.gather.window(instant));
         }
         self.shared.mailbox(self.id).close();
     }
 
-    fn turn(&mut self, now: Timestamp) {
-        self.local.0.now.set(now);
-        self.shard.handle_time(now);
+    fn turn(&mut self, clocks: Clocks) {
+        self.local.0.clocks.set(clocks);
+        self.shard.handle_time(clocks);
         self.take_up_reload();
         self.handle_events();
         self.top_up_broadcast();
         self.admit();
 
-        self.local.0.timers.fire(now);
+        self.local.0.timers.fire(clocks.listening);
         self.local.0.tasks.run();
         self.local.0.calls.hand_to(&mut self.shard);
         self.shard.finish_turn();
@@ -170,8 +177,8 @@ impl Pump {
         self.sockets.ring.wait(timeout, gather).expect("a ring that started keeps working");
     }
 
-    fn now(&self) -> Timestamp {
-        self.local.now()
+    fn listening_time(&self) -> ListeningTime {
+        self.local.clocks().listening
     }
 
     fn timeout(&self) -> Option<Duration> {
@@ -179,17 +186,16 @@ impl Pump {
         if local.tasks.are_runnable() || local.calls.has_unsent() || self.interrupted_at.is_some() {
             return Some(Duration::ZERO);
         }
-        let deadlines = [
-            self.shard.deadline(),
-            local.timers.deadline(),
-            self.newcomers.deadline(),
-            self.exit_by,
-        ];
-        deadlines.into_iter().flatten().min().map(|deadline| deadline.since(self.now()))
+        let clocks = self.local.clocks();
+        let own = [local.timers.deadline(), self.newcomers.deadline(), self.exit_by];
+        let deadlines =
+            own.into_iter().flatten().map(|at| clocks.when(at)).chain(self.shard.deadline());
+        deadlines.min().map(|deadline| deadline.since(clocks.steady).min(SLEEP_MAX))
     }
 
     fn may_exit(&self) -> bool {
-        self.exit_by.is_some_and(|at| at <= self.now() || self.sockets.ring.socket_count() == 0)
+        self.exit_by
+            .is_some_and(|at| at <= self.listening_time() || self.sockets.ring.socket_count() == 0)
     }
 
     #[inline]
@@ -236,7 +242,7 @@ impl Pump {
                 Mail::Call(call, caller) => self.call_for(*call, caller),
                 Mail::Wake(task) => self.local.0.tasks.wake(task),
                 Mail::Stop => self.stop(),
-                Mail::Exit => self.exit_by = Some(self.now() + FAREWELL_TIME_MAX),
+                Mail::Exit => self.exit_by = Some(self.listening_time() + FAREWELL_TIME_MAX),
             }
         }
         self.unrung |= self.id.into();
@@ -264,8 +270,8 @@ impl Pump {
 
     fn publish_load(&mut self) {
         self.turns += 1;
-        if self.now() >= self.load_due {
-            self.load_due = self.now() + LOAD_INTERVAL;
+        if self.listening_time() >= self.load_due {
+            self.load_due = self.listening_time() + LOAD_INTERVAL;
             let busy = clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default();
             self.shared.meters.loads[self.id.index()].write(ShardLoad { busy, turns: self.turns });
         }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use ahash::AHashMap;
-use ringmq_model::Timestamp;
+use ringmq_model::ListeningTime;
 use ringmq_ring::SocketId;
 
 use super::login::{Applicant, Pass};
@@ -25,9 +25,9 @@ pub(super) struct Newcomer {
     pub wrapped: Vec<u8>,
     pub unread: Vec<u8>,
     counted_len: usize,
-    deadline: Timestamp,
+    deadline: ListeningTime,
     /// While the broker keeps it waiting, its time does not run.
-    waiting_since: Option<Timestamp>,
+    waiting_since: Option<ListeningTime>,
 }
 
 pub(super) enum Stage {
@@ -53,7 +53,7 @@ pub(super) struct Newcomers {
     /// Those in [`Stage::Queued`], by serial.
     pub queued: BTreeMap<u64, SocketId>,
     pub checking_count: usize,
-    deadlines: BTreeSet<(Timestamp, SocketId)>,
+    deadlines: BTreeSet<(ListeningTime, SocketId)>,
     pub buffered_len: usize,
 }
 
@@ -64,7 +64,7 @@ impl Newcomers {
         peer: SocketAddr,
         access: Arc<Access>,
         seat: Seat,
-        deadline: Timestamp,
+        deadline: ListeningTime,
     ) {
         self.arrivals += 1;
         let newcomer = Newcomer {
@@ -121,7 +121,7 @@ impl Newcomers {
         len
     }
 
-    pub fn mark_ready(&mut self, socket: SocketId, now: Timestamp) {
+    pub fn mark_ready(&mut self, socket: SocketId, now: ListeningTime) {
         let serial = self.of(socket).serial;
         self.ready.insert(serial, socket);
         self.stop_clock(socket, now);
@@ -131,20 +131,20 @@ impl Newcomers {
         !self.ready.is_empty()
     }
 
-    pub fn pop_ready(&mut self, now: Timestamp) -> Option<SocketId> {
+    pub fn pop_ready(&mut self, now: ListeningTime) -> Option<SocketId> {
         let (_, socket) = self.ready.pop_first()?;
         self.restart_clock(socket, now);
         Some(socket)
     }
 
-    pub fn stop_clock(&mut self, socket: SocketId, now: Timestamp) {
+    pub fn stop_clock(&mut self, socket: SocketId, now: ListeningTime) {
         let newcomer = self.of(socket);
         newcomer.waiting_since.get_or_insert(now);
         let deadline = newcomer.deadline;
         self.deadlines.remove(&(deadline, socket));
     }
 
-    pub fn restart_clock(&mut self, socket: SocketId, now: Timestamp) {
+    pub fn restart_clock(&mut self, socket: SocketId, now: ListeningTime) {
         let newcomer = self.of(socket);
         if let Some(since) = newcomer.waiting_since.take() {
             let deadline = newcomer.deadline + now.since(since);
@@ -153,11 +153,11 @@ impl Newcomers {
         }
     }
 
-    pub fn deadline(&self) -> Option<Timestamp> {
+    pub fn deadline(&self) -> Option<ListeningTime> {
         self.deadlines.first().map(|&(deadline, _)| deadline)
     }
 
-    pub fn first_overdue(&self, now: Timestamp) -> Option<SocketId> {
+    pub fn first_overdue(&self, now: ListeningTime) -> Option<SocketId> {
         self.deadlines.first().filter(|&&(deadline, _)| deadline <= now).map(|&(_, socket)| socket)
     }
 }

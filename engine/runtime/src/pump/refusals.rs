@@ -27,7 +27,7 @@ impl Pump {
         };
         self.shared.meters.count(setback);
         let cause = format_args!("closed a connection: {cause}");
-        self.refusals.write(self.local.now(), setback, refused, &cause);
+        self.refusals.write(self.local.clocks().steady, setback, refused, &cause);
     }
 
     /// Closes a newcomer, and sends it `reply` first.

@@ -31,7 +31,7 @@ impl Pump {
             return;
         }
         (self.reload_count, self.access) = (reload_count, self.shared.access());
-        self.shard.handle_policy(self.access.policy.clone());
+        self.shard.handle_policy(self.access.policy.clone(), self.access.has_certificate_users());
         self.unchecked = self.sockets.slots.iter().map(|slot| slot.socket).collect();
     }
 

@@ -19,7 +19,9 @@ use std::time::Duration;
 pub use disk::Disk;
 pub use packets::{Login, Post, Seen};
 use ringmq_broker::{Batch, Setup, Shard, Topology, Tuning};
-use ringmq_model::{Call, CallId, Counters, Gauges, MqttSettings, Outcome, ShardId, Timestamp};
+use ringmq_model::{
+    Call, CallId, Clocks, Counters, Gauges, MqttSettings, Outcome, ShardId, Timestamp, WallTime,
+};
 use slab::Slab;
 use socket::Phase;
 pub use socket::{Socket, SocketId};
@@ -40,6 +42,7 @@ pub fn default_setup(shard_count: usize) -> Setup {
         topology: Topology::new(shard_count, 0x5EED),
         settings: MqttSettings::default(),
         policy: Arc::default(),
+        has_certificate_users: false,
         node_name: "sim".into(),
         tuning: Tuning::default(),
     }
@@ -68,7 +71,8 @@ pub struct Cluster {
     /// Prints every step.
     pub is_tracing: bool,
     setup: Setup,
-    now: Moment,
+    clocks: Clocks,
+    tick: u64,
     nodes: Vec<Node>,
     sockets: Vec<Socket>,
     /// Those that may still move bytes.
@@ -88,7 +92,8 @@ impl Cluster {
             disk: Disk::default(),
             is_tracing: false,
             setup,
-            now: Moment { tick: 0, time: START },
+            clocks: Clocks::start(START, WallTime(START.0)),
+            tick: 0,
             nodes: Vec::new(),
             sockets: Vec::new(),
             active: Vec::new(),
@@ -120,7 +125,7 @@ impl Cluster {
         self.skip(downtime);
         let recovered = self.disk.recover(self.setup.settings.max_mqueue_len.is_some());
         let node = |id| Node {
-            shard: Shard::new(id, self.setup.clone(), &recovered, self.now.time),
+            shard: Shard::new(id, self.setup.clone(), &recovered, self.clocks),
             connections: Slab::new(),
             links: (0..shard_count).map(|_| Link::default()).collect(),
             calls: VecDeque::new(),
@@ -143,18 +148,34 @@ impl Cluster {
     }
 
     pub fn now(&self) -> Timestamp {
-        self.now.time
+        self.clocks.steady
+    }
+
+    pub fn wall_time(&self) -> WallTime {
+        self.clocks.wall
     }
 
     /// Later than every earlier one.
     pub fn moment(&mut self) -> Moment {
-        self.now.tick += 1;
-        self.now
+        self.tick += 1;
+        Moment { tick: self.tick, time: self.now() }
     }
 
-    /// Moves the clock, and nothing else.
+    /// Moves the clocks, and nothing else.
     pub fn skip(&mut self, duration: Duration) {
-        self.now.time = self.now.time + duration;
+        self.clocks.advance(self.now() + duration, self.clocks.wall + duration, duration);
+    }
+
+    /// Time passes in which no shard runs, as in a suspend or under SIGSTOP.
+    pub fn pause(&mut self, duration: Duration) {
+        self.trace(format_args!("pause of {duration:?}"));
+        self.clocks.advance(self.now() + duration, self.clocks.wall + duration, Duration::ZERO);
+    }
+
+    /// Someone sets the system's time.
+    pub fn step_wall_clock(&mut self, milliseconds: i64) {
+        self.trace(format_args!("the wall clock steps by {milliseconds} ms"));
+        self.clocks.wall.0 = self.clocks.wall.0.saturating_add_signed(milliseconds);
     }
 
     /// A stalled shard gets no turn from [`Self::settle`].
@@ -260,7 +281,7 @@ impl Cluster {
 
     pub fn trace(&self, step: fmt::Arguments<'_>) {
         if self.is_tracing {
-            println!("{:>6} {:>7} ms  {step}", self.now.tick, self.now.time.0 - START.0);
+            println!("{:>6} {:>7} ms  {step}", self.tick, self.now().0 - START.0);
         }
     }
 }

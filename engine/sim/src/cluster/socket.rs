@@ -8,7 +8,7 @@ use ringmq_broker::Hello;
 use ringmq_codec::{
     Frame, FrameReader, PACKET_SIZE_MAX, Packet, PacketId, PropertyId, Version, WireBuffer,
 };
-use ringmq_model::{ConnectionId, MqttSettings, ShardId};
+use ringmq_model::{ConnectionId, ListeningTime, MqttSettings, ShardId};
 
 use super::{Moment, Seen};
 
@@ -45,6 +45,7 @@ pub struct Socket {
     pub(super) is_paused: bool,
     /// A receive that was under way at the pause.
     pub(super) has_late_read: bool,
+    pub(super) last_read_at: ListeningTime,
     pub(super) sending: Option<WireBuffer>,
     pub(super) outbound: VecDeque<u8>,
     pub(super) last_id: Option<PacketId>,

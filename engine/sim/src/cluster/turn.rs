@@ -57,8 +57,7 @@ impl Cluster {
     /// One turn with some of [`Self::inputs`].
     pub fn turn(&mut self, shard: ShardId, inputs: &[Input]) {
         self.trace(format_args!("shard {shard} turns with {inputs:?}"));
-        let now = self.now();
-        self.nodes[shard.index()].shard.handle_time(now);
+        self.nodes[shard.index()].shard.handle_time(self.clocks);
         inputs.iter().for_each(|&input| self.feed(shard, input));
         let is_idle = !self.finish_turn(shard) && inputs.is_empty() && self.is_due(shard);
         let idle_turns = &mut self.nodes[shard.index()].idle_turns;
@@ -68,8 +67,8 @@ impl Cluster {
 
     /// One turn in which `act` has the shard, as the management API does.
     pub fn visit<T>(&mut self, shard: ShardId, act: impl FnOnce(&mut Shard) -> T) -> T {
-        let (now, own) = (self.now(), &mut self.nodes[shard.index()].shard);
-        own.handle_time(now);
+        let own = &mut self.nodes[shard.index()].shard;
+        own.handle_time(self.clocks);
         let result = act(own);
         self.finish_turn(shard);
         result
@@ -106,7 +105,8 @@ impl Cluster {
         self.settle();
         while self.now() < end {
             let running = self.nodes.iter().filter(|node| !node.is_stalled);
-            self.now.time = running.filter_map(|node| node.shard.deadline()).fold(end, Ord::min);
+            let next = running.filter_map(|node| node.shard.deadline()).fold(end, Ord::min);
+            self.skip(next.since(self.now()));
             self.settle();
         }
     }
@@ -164,6 +164,7 @@ impl Cluster {
             }
             Phase::Greeting | Phase::Closed => panic!("{id:?} is not the shard's to read"),
         };
+        socket.last_read_at = self.clocks.listening;
         (socket.phase, socket.has_late_read) = (Phase::Open(shard, connection), false);
         if !socket.inbound.is_empty() {
             let bytes = socket.inbound.drain(..len.min(socket.inbound.len()));
@@ -255,10 +256,15 @@ impl Cluster {
 
     fn close(&mut self, shard: ShardId, id: SocketId) {
         let client_id = &self[id].client_id;
-        let departure = (self[shard].client(client_id))
+        let info = (self[shard].client(client_id))
             .or_else(|| self[shard].former_client(client_id))
-            .filter(|info| info.endpoint.is_some_and(|at| at.listener_port == id.0 as u16))
-            .and_then(|info| Some(info.departure?.reason));
+            .filter(|info| info.endpoint.is_some_and(|at| at.listener_port == id.0 as u16));
+        let departure = info.as_ref().and_then(|info| Some(info.departure?.reason));
+        if let Some(info) = info.filter(|_| departure == Some("keepalive_timeout")) {
+            let silence = self.clocks.listening.since(self[id].last_read_at).as_millis();
+            let is_due = silence >= u128::from(info.keep_alive_seconds) * 1500;
+            assert!(is_due, "{client_id} is closed after {silence} ms in which the shard listened");
+        }
         self.trace(format_args!("  closes {client_id}#{}: {departure:?}", id.0));
         let closed = Some(self.moment());
         let socket = &mut self[id];

@@ -27,6 +27,13 @@ impl Simulation {
                 stage.cluster.skip(Duration::from_millis(millis));
                 clients.iter_mut().for_each(|client| client.keep_alive(stage));
             }
+            Action::Pause => {
+                stage.cluster.pause(Duration::from_millis(stage.dice.pick(&[500, 4000, 20_000])));
+            }
+            Action::StepClock => {
+                const DAY: i64 = 86_400_000;
+                stage.cluster.step_wall_clock(stage.dice.pick(&[-DAY, -2000, 2000, DAY]));
+            }
             Action::Connect if client.is_connected() => {}
             Action::Connect | Action::TakeOver => client.connect(stage),
             Action::Publish => {

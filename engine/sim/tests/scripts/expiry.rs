@@ -21,8 +21,23 @@ fn assert_only_the_long_one_is_left(posts: &[Post]) {
     assert_eq!(left, [("long", 55)]);
 }
 
-/// With the broker running, and with it stopped.
-const WAYS_TO_WAIT: [fn(&mut Cluster, Duration); 2] = [Cluster::advance, restart];
+/// With the broker running, stopped and suspended, and with the system's time set either way.
+const WAYS_TO_WAIT: [fn(&mut Cluster, Duration); 5] = [
+    Cluster::advance,
+    restart,
+    |cluster, duration| {
+        cluster.pause(duration);
+        cluster.settle();
+    },
+    |cluster, duration| step_and_advance(cluster, DAY_MILLISECONDS, duration),
+    |cluster, duration| step_and_advance(cluster, -DAY_MILLISECONDS, duration),
+];
+const DAY_MILLISECONDS: i64 = 86_400_000;
+
+fn step_and_advance(cluster: &mut Cluster, step: i64, duration: Duration) {
+    cluster.step_wall_clock(step);
+    cluster.advance(duration);
+}
 
 #[test]
 fn a_session_expires_on_time_also_across_downtime() {

@@ -50,6 +50,15 @@ fn a_reader_that_catches_up_within_its_grace_loses_nothing() {
 }
 
 #[test]
+fn a_pause_of_the_broker_uses_up_no_readers_grace() {
+    let (mut cluster, reader) = stampede(QOS_1, true);
+    cluster.pause(millis(5000));
+    cluster.settle();
+    cluster[reader].is_deaf = false;
+    assert_eq!(payloads(&mut cluster, reader), numbers(FLOOD_COUNT));
+}
+
+#[test]
 fn after_the_grace_qos_0_is_dropped_and_counted_against_that_reader_alone() {
     let Scene { mut cluster, slow, quick, .. } = flood(QOS_0, 0);
     cluster.advance(millis(500));

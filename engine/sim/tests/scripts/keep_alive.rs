@@ -68,3 +68,23 @@ fn a_publisher_past_its_rate_is_read_more_slowly_and_loses_nothing() {
     assert_eq!(cluster.read(hasty), []);
     assert!(cluster.counters()[Counter::PublishersThrottled] > 0);
 }
+
+#[test]
+fn a_pause_of_the_broker_is_not_the_clients_silence() {
+    let mut cluster = cluster();
+    let quiet = join_with_keep_alive(&mut cluster, 2);
+    cluster.advance(millis(1000));
+    cluster.pause(millis(60_000));
+    cluster.advance(millis(1899));
+    assert_eq!(cluster.read(quiet), []);
+    cluster.advance(millis(1));
+    assert_eq!(cluster.read(quiet), TIMED_OUT);
+}
+
+#[test]
+fn a_broker_that_pauses_again_and_again_still_finds_a_silent_client() {
+    let mut cluster = cluster();
+    let quiet = join_with_keep_alive(&mut cluster, 2);
+    (0..30).for_each(|_| cluster.pause(millis(5000)));
+    assert_eq!(cluster.read(quiet), TIMED_OUT);
+}

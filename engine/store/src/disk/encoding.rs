@@ -9,7 +9,9 @@ use ringmq_codec::{PacketId, Properties, QoS, SubscriptionOptions, Version};
 use ringmq_model::storage::{
     Owner, Recipient, SessionRecord, SubscriptionRecord, Terms, Unrouted, WillRecord,
 };
-use ringmq_model::{Author, Message, MessageId, MessageRef, QueueId, Retained, Timestamp};
+use ringmq_model::{
+    Author, Message, MessageId, MessageRef, QueueId, Retained, Timestamp, WallTime,
+};
 
 pub trait Stored: Sized {
     fn put(&self, out: &mut Vec<u8>);
@@ -118,6 +120,7 @@ stored_as_integer!(
 );
 
 stored_record!(Timestamp: 0);
+stored_record!(WallTime: 0);
 stored_record!(QueueId: 0);
 stored_record!(MessageId: 0);
 stored_record!(Author: client_id, username);

@@ -2,7 +2,9 @@
 
 use ringmq_codec::QoS;
 use ringmq_model::storage::{Change, Entry, Fetch, Owner, SessionRecord, StoreEvent, Terms};
-use ringmq_model::{Author, Message, MessageId, MessageRef, QueueId, Retained, Timestamp};
+use ringmq_model::{
+    Author, Message, MessageId, MessageRef, QueueId, Retained, Timestamp, WallTime,
+};
 
 pub fn message(topic: &str, payload: &[u8], expires_at: Option<u64>) -> Message {
     let (topic, expires_at) = (topic.as_bytes(), expires_at.map(Timestamp));
@@ -16,7 +18,7 @@ pub fn session(disconnected_at: Option<u64>, unsent_from: u64) -> SessionRecord 
         user: None,
         has_password: false,
         expiry_seconds: u32::MAX,
-        created_at: Timestamp(1),
+        created_at: WallTime(1),
         disconnected_at: disconnected_at.map(Timestamp),
         unsent_from,
         reserved_request_ids: 0,
@@ -28,7 +30,7 @@ pub fn retained(topic: &str, payload: &[u8]) -> Retained {
     Retained {
         message: message(topic, payload, None),
         author: Author { client_id: "author".into(), username: None },
-        published_at: Timestamp(5),
+        published_at: WallTime(5),
     }
 }
 

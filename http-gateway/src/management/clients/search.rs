@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::ops::ControlFlow;
 
-use ringmq_model::{ClientInfo, Gauge, Timestamp};
+use ringmq_model::{ClientInfo, Gauge, WallTime};
 use ringmq_runtime::{Control, Stopped};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -83,7 +83,7 @@ impl ClientQuery {
         let contains = |text: Option<&str>, part: &Option<String>| {
             part.as_ref().is_none_or(|part| text.is_some_and(|text| text.contains(part)))
         };
-        let within = |at: Option<Timestamp>, from: Option<Time>, to: Option<Time>| {
+        let within = |at: Option<WallTime>, from: Option<Time>, to: Option<Time>| {
             from.is_none_or(|from| at.is_some_and(|at| at >= from.0))
                 && to.is_none_or(|to| at.is_some_and(|at| at <= to.0))
         };

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 pub use publish::Heading;
 use ringmq_access::Identity;
 use ringmq_codec::{Ack, AckKind, FrameReader, PacketId, ReasonCode, Version, WireBuffer};
-use ringmq_model::{ConnectionId, MqttSettings, Timestamp};
+use ringmq_model::{ConnectionId, ListeningTime, MqttSettings, Timestamp};
 
 use super::aliases::{InboundAliases, OutboundAliases};
 use super::{FilterList, SessionId};
@@ -38,7 +38,7 @@ pub struct Connection {
     /// A packet that is partly handled. The connection is held meanwhile.
     pub unfinished_filters: Option<Box<FilterList>>,
     pub inbound_aliases: Option<Box<InboundAliases>>,
-    pub last_heard: Timestamp,
+    pub last_heard: ListeningTime,
     pub hold: Hold,
     pub is_paused: bool,
     /// The socket is closed for reading. What was read before is still handled.
@@ -88,7 +88,7 @@ impl Connection {
         hello: &Hello,
         identity: Identity,
         settings: &MqttSettings,
-        now: Timestamp,
+        now: ListeningTime,
     ) -> Self {
         let alias_count = hello.topic_alias_max.min(settings.max_topic_alias);
         Self {
@@ -259,7 +259,7 @@ impl Connection {
         {
             hold.is_active = false;
             // The silence was the broker's doing.
-            self.last_heard = commons.now;
+            self.last_heard = commons.clocks.listening;
         }
     }
 

@@ -77,8 +77,9 @@ impl Connection {
         heading: Heading<'_>,
         commons: &mut Commons,
     ) -> Option<usize> {
-        let Commons { now, layouts, scratch_properties, .. } = commons;
-        let wire = parcel.wire(self.version, heading.qos, *now, layouts, scratch_properties);
+        let Commons { clocks, layouts, scratch_properties, .. } = commons;
+        let wire =
+            parcel.wire(self.version, heading.qos, clocks.steady, layouts, scratch_properties);
         if wire.bytes.len() > self.packet_size_max as usize {
             return None;
         }
@@ -103,7 +104,7 @@ impl Connection {
         let topic = parcel.message.topic;
         let alias = self.outbound_aliases.as_ref().and_then(|aliases| aliases.find(topic));
         let publish =
-            parcel.to_publish(qos, commons.now, &mut commons.scratch_properties, |properties| {
+            parcel.to_publish(qos, commons.now(), &mut commons.scratch_properties, |properties| {
                 for &identifier in subscription_ids {
                     properties.integer(PropertyId::SubscriptionIdentifier, identifier);
                 }

@@ -9,7 +9,9 @@ use ringmq_model::storage::{
     Entry, Owner, Recipient, Recovered, RecoveredQueue, SessionRecord, SubscriptionRecord, Terms,
     Unrouted, WillRecord,
 };
-use ringmq_model::{Author, Message, MessageId, MessageRef, QueueId, Retained, Timestamp};
+use ringmq_model::{
+    Author, Message, MessageId, MessageRef, QueueId, Retained, Timestamp, WallTime,
+};
 
 use super::{Disk, Image};
 use crate::tests::samples::*;
@@ -29,7 +31,7 @@ fn full_message(payload: &str) -> Message {
 
 fn full_retained(payload: &str) -> Retained {
     let author = Author { client_id: "sensor".into(), username: Some("ada".into()) };
-    Retained { message: full_message(payload), author, published_at: Timestamp(1_800_000_000_003) }
+    Retained { message: full_message(payload), author, published_at: WallTime(1_800_000_000_003) }
 }
 
 fn full_session(client_id: &str, has_password: bool) -> Owner {
@@ -38,7 +40,7 @@ fn full_session(client_id: &str, has_password: bool) -> Owner {
         user: Some("grace".into()),
         has_password,
         expiry_seconds: 86_400,
-        created_at: Timestamp(1_800_000_000_001),
+        created_at: WallTime(1_800_000_000_001),
         disconnected_at: Some(Timestamp(1_800_000_000_002)),
         unsent_from: 3,
         reserved_request_ids: 4,
