@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use ppp::{PartialResult, v1, v2};
+use ppp::{v1, v2};
 
 use crate::TransportError;
 
@@ -10,8 +10,12 @@ use crate::TransportError;
 const TEXT_BYTES_MAX: usize = 107;
 /// Version 2 allows 64 KiB of extensions. Balancers send a few hundred bytes.
 const BINARY_BYTES_MAX: usize = 4096;
+/// The signature, the version and command, the family, and the length of the rest.
+const BINARY_START_LEN: usize = 16;
 
-const MISSING: TransportError = TransportError::Proxy("the connection starts without a header");
+const MISSING: TransportError = TransportError::Proxy(
+    "the connection starts without a header; have the balancer send one, or turn proxy_protocol off",
+);
 const MALFORMED: TransportError = TransportError::Proxy("the header is malformed");
 const TOO_LONG: TransportError = TransportError::Proxy("the header is too long");
 
@@ -39,6 +43,10 @@ fn parse_text(bytes: &[u8]) -> Result<Option<Header>, TransportError> {
         return if bytes.len() < TEXT_BYTES_MAX { Ok(None) } else { Err(TOO_LONG) };
     };
     let line = &bytes[..=end];
+    // Section 2.1: whatever follows this word is ignored.
+    if line.starts_with(b"PROXY UNKNOWN") && line.ends_with(b"\r\n") {
+        return Ok(Some(Header { len: line.len(), source: None }));
+    }
     if !line.is_ascii() {
         return Err(MALFORMED);
     }
@@ -51,17 +59,22 @@ fn parse_text(bytes: &[u8]) -> Result<Option<Header>, TransportError> {
 }
 
 fn parse_binary(bytes: &[u8]) -> Result<Option<Header>, TransportError> {
-    let header = match v2::Header::try_from(&bytes[..bytes.len().min(BINARY_BYTES_MAX)]) {
-        Ok(header) => header,
-        Err(error) if !error.is_incomplete() => return Err(MALFORMED),
-        Err(_) if bytes.len() >= BINARY_BYTES_MAX => return Err(TOO_LONG),
-        Err(_) => return Ok(None),
+    let Some(&[.., command, _, high, low]) = bytes.first_chunk::<BINARY_START_LEN>() else {
+        return Ok(None);
     };
-    let source = match header.addresses {
-        _ if header.command == v2::Command::Local => None,
+    let len = BINARY_START_LEN + usize::from(u16::from_be_bytes([high, low]));
+    if len > BINARY_BYTES_MAX {
+        return Err(TOO_LONG);
+    }
+    let Some(header) = bytes.get(..len) else { return Ok(None) };
+    // Section 2.2: the family and the addresses of a LOCAL header are ignored, unread.
+    if command == v2::Version::Two | v2::Command::Local {
+        return Ok(Some(Header { len, source: None }));
+    }
+    let source = match v2::Header::try_from(header).map_err(|_| MALFORMED)?.addresses {
         v2::Addresses::IPv4(ip) => Some((ip.source_address, ip.source_port).into()),
         v2::Addresses::IPv6(ip) => Some((ip.source_address, ip.source_port).into()),
         v2::Addresses::Unix(_) | v2::Addresses::Unspecified => None,
     };
-    Ok(Some(Header { len: header.len(), source }))
+    Ok(Some(Header { len, source }))
 }

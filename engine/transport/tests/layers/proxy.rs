@@ -21,7 +21,12 @@ fn both_versions_name_the_client_however_the_header_is_cut() {
         (b"PROXY TCP6 2001:db8::1 ::1 1000 1883\r\n".to_vec(), Some("[2001:db8::1]:1000")),
         (b"PROXY UNKNOWN\r\n".to_vec(), None),
         ([SIGNATURE, b"\x21\x11", addresses].concat(), Some("192.0.2.1:1000")),
+        (b"PROXY UNKNOWN with any words at all behind it\r\n".to_vec(), None),
         ([SIGNATURE, b"\x20\x11", addresses].concat(), None),
+        ([SIGNATURE, b"\x20\x11\0\0"].concat(), None),
+        ([SIGNATURE, b"\x20\x31\0\x03any"].concat(), None),
+        ([SIGNATURE, b"\x20\xff\0\0"].concat(), None),
+        ([SIGNATURE, b"\x21\0\0\0"].concat(), None),
     ] {
         for piece_len in 1..60 {
             let mut server = server();
@@ -39,6 +44,8 @@ fn a_missing_malformed_or_endless_header_is_refused() {
         (b"\x10".to_vec(), "without a header"),
         (b"PROXY TCP4 nonsense\r\n".to_vec(), "malformed"),
         ("PROXY UNKNOWN\r\u{e9}\n".into(), "malformed"),
+        ([SIGNATURE, b"\x21\x11\0\0"].concat(), "malformed"),
+        ([SIGNATURE, b"\x10\x11\0\0"].concat(), "malformed"),
         ([&b"PROXY "[..], &[b'x'; 200]].concat(), "too long"),
         ([SIGNATURE, b"\x21\x11\xff\xff", &[0; 5000]].concat(), "too long"),
     ] {
