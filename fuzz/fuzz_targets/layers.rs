@@ -33,7 +33,7 @@ fuzz_target!(|input: (Cuts, &[u8])| {
     for (proxy_protocol, websocket, start) in
         [(true, false, &[][..]), (true, true, &[]), (false, true, &[]), (false, true, UPGRADE)]
     {
-        let layers = ServerLayers { proxy_protocol, websocket, tls: None };
+        let layers = ServerLayers { proxy_protocol, websocket, ..ServerLayers::default() };
         let whole = receive(&layers, [&*[start, bytes].concat()]);
         assert_eq!(receive(&layers, [start].into_iter().chain(cuts.apply(bytes))), whole);
     }

@@ -3,9 +3,9 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use ringmq_access::Policy;
-use ringmq_transport::{CertificateField, ServerLayers, TlsServer, TlsSettings};
+use ringmq_transport::{CertificateField, DateProblem, ServerLayers, TlsServer, TlsSettings};
 
-use crate::{HttpListener, ListenerError, ListenerSettings, Protocol};
+use crate::{Control, HttpListener, ListenerError, ListenerSettings, Protocol};
 
 const HTTP_ALPN: [&str; 2] = ["h2", "http/1.1"];
 
@@ -28,6 +28,9 @@ pub(crate) struct Listener {
 
 impl Access {
     /// Reads the TLS files, and refuses a listener that would be open by accident.
+    ///
+    /// A certificate that is out of date is only logged. The clock may be wrong, and the other
+    /// listeners and a change of passwords must not depend on it.
     pub fn load(
         listeners: &[ListenerSettings],
         http: &HttpListener,
@@ -41,7 +44,21 @@ impl Access {
                 return Err(ListenerError::Repeated(bind));
             }
         }
-        Ok(Self { policy, listeners })
+        let access = Self { policy, listeners };
+        for (bind, problem) in access.date_problems() {
+            match problem.is_own {
+                true => tracing::error!("the listener on {bind}: {problem}"),
+                false => tracing::warn!("the listener on {bind}: {problem}"),
+            }
+        }
+        Ok(access)
+    }
+
+    /// The certificates in each listener's files that have expired or are not yet valid.
+    pub fn date_problems(&self) -> impl Iterator<Item = (SocketAddr, DateProblem)> {
+        self.listeners.iter().flat_map(|Listener { bind, layers, .. }| {
+            layers.tls.iter().flat_map(TlsServer::date_problems).map(|problem| (*bind, problem))
+        })
     }
 
     pub fn policy(&self) -> &Arc<Policy> {
@@ -79,6 +96,17 @@ impl Access {
     }
 }
 
+impl Control {
+    /// Where each TLS listener is bound, and when its certificate ends, in seconds since 1970.
+    pub fn certificate_expiries(&self) -> Vec<(SocketAddr, u64)> {
+        let expiry = |(listener, &port): (&Listener, _)| {
+            let address = SocketAddr::new(listener.bind.ip(), port);
+            Some((address, listener.layers.tls.as_ref()?.expires_at().as_secs()))
+        };
+        self.access().listeners.iter().zip(&self.0.ports).filter_map(expiry).collect()
+    }
+}
+
 impl Listener {
     fn mqtt(settings: &ListenerSettings, policy: &Policy) -> Result<Self, ListenerError> {
         let &ListenerSettings { bind, protocol, proxy_protocol, .. } = settings;
@@ -97,6 +125,7 @@ impl Listener {
                 proxy_protocol,
                 tls: load_tls(bind, tls, &[])?,
                 websocket: matches!(protocol, Protocol::Ws | Protocol::Wss),
+                is_http: false,
             },
             certificate_names_user: tls.is_some_and(|tls| is_name(tls.peer_cert_as_username)),
             certificate_names_client: tls.is_some_and(|tls| is_name(tls.peer_cert_as_clientid)),
@@ -108,7 +137,7 @@ impl Listener {
         Ok(Self {
             bind: settings.bind,
             is_http: true,
-            layers: ServerLayers { tls, ..ServerLayers::default() },
+            layers: ServerLayers { tls, is_http: true, ..ServerLayers::default() },
             allows_anonymous: false,
             certificate_names_user: false,
             certificate_names_client: false,

@@ -11,5 +11,5 @@ mod transport;
 mod websocket;
 
 pub use error::TransportError;
-pub use tls::{CertificateField, TlsClient, TlsFileError, TlsServer, TlsSettings};
+pub use tls::{CertificateField, DateProblem, TlsClient, TlsFileError, TlsServer, TlsSettings};
 pub use transport::{ClientLayers, Flow, ServerLayers, Transport};

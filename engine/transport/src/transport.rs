@@ -15,6 +15,8 @@ pub struct ServerLayers {
     pub proxy_protocol: bool,
     pub tls: Option<TlsServer>,
     pub websocket: bool,
+    /// Whether the layers carry HTTP. Otherwise each send is whole MQTT packets.
+    pub is_http: bool,
 }
 
 /// How a client reaches a server.
@@ -41,6 +43,7 @@ pub struct Transport {
     websocket: Option<WebSocket>,
     /// What was sent before the handshakes had finished.
     early: Vec<u8>,
+    is_http: bool,
 }
 
 impl Transport {
@@ -52,6 +55,7 @@ impl Transport {
             tls: layers.tls.as_ref().map(Tls::accept).transpose()?,
             websocket: layers.websocket.then(WebSocket::accept),
             early: Vec::new(),
+            is_http: layers.is_http,
         };
         Ok((!transport.is_transparent()).then(|| Box::new(transport)))
     }
@@ -69,6 +73,7 @@ impl Transport {
             tls: layers.tls.as_ref().map(Tls::connect).transpose()?,
             websocket: websocket.transpose()?,
             early: Vec::new(),
+            is_http: false,
         };
         transport.seal(&upgrade, wire)?;
         Ok((!transport.is_transparent()).then(|| Box::new(transport)))
@@ -101,6 +106,15 @@ impl Transport {
         if !self.is_established() {
             append(plain, &mut self.early);
             return Ok(());
+        }
+        if !self.is_http && self.tls.as_mut().is_some_and(|tls| tls.joiner().is_some()) {
+            return match plain.as_contiguous() {
+                Some(packets) => self.send_in_small_records(packets, wire),
+                None => with_scratch(|packets| {
+                    append(plain, packets);
+                    self.send_in_small_records(packets, wire)
+                }),
+            };
         }
         let frame = |output: &mut Vec<u8>| match &self.websocket {
             Some(websocket) => websocket.send(plain, output),
@@ -212,6 +226,25 @@ impl Transport {
             self.send(&early, wire)?;
         }
         Ok(flow)
+    }
+
+    fn send_in_small_records(
+        &mut self,
+        mut packets: &[u8],
+        wire: &mut Vec<u8>,
+    ) -> Result<(), TransportError> {
+        let mut frame = Vec::new();
+        while let Some(record) = self.tls.as_mut().and_then(|tls| tls.joiner()?.take(&mut packets))
+        {
+            let Some(websocket) = &self.websocket else {
+                self.seal(record, wire)?;
+                continue;
+            };
+            frame.clear();
+            websocket.send(&record.to_vec().into(), &mut frame);
+            self.seal(&frame, wire)?;
+        }
+        Ok(())
     }
 
     /// Sends bytes that need no WebSocket frame.

@@ -6,17 +6,27 @@ use std::{
 };
 
 use rustls::{
-    ClientConfig, ConfigBuilder, ConfigSide, Error, ServerConfig, WantsVerifier, WantsVersions,
+    ClientConfig, ConfigBuilder, ConfigSide, Error, RootCertStore, ServerConfig, WantsVerifier,
+    WantsVersions,
     crypto::{
         CryptoProvider,
         ring::{self, Ticketer},
     },
     pki_types::{CertificateDer, ServerName, UnixTime},
-    server::{WebPkiClientVerifier, danger::ClientCertVerifier},
+    server::{NoClientAuth, danger::ClientCertVerifier},
+    sign::SingleCertAndKey,
 };
 use serde::{Deserialize, Serialize};
 
-use super::{TlsFileError, files};
+use super::{
+    DateProblem, TlsFileError,
+    dates::FileDates,
+    explain,
+    files::{self, Kind, PemFile},
+    identity,
+    record_size::RECORD_HEADER_LEN,
+    verifier::ClientVerifier,
+};
 
 /// A listener's `tls` table. Keys keep EMQX's names where it has one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,22 +77,63 @@ impl TlsSettings {
 pub struct TlsServer {
     pub(super) config: Arc<ServerConfig>,
     verifier: Arc<dyn ClientCertVerifier>,
+    dates: Arc<FileDates>,
 }
 
 impl TlsServer {
     /// `alpn` lists application protocols, the preferred one first. Empty, any offer is ignored.
     pub fn load(settings: &TlsSettings, alpn: &[&str]) -> Result<Self, TlsFileError> {
-        let TlsSettings { certfile, keyfile, .. } = settings;
-        let verifier = client_verifier(settings)?;
-        let mut config = with_versions(ServerConfig::builder_with_provider(provider()))
+        if settings.lacks_authorities() {
+            let cause = "its listener has settings for client certificates but no cacertfile";
+            return Err(TlsFileError::new(&settings.certfile, cause));
+        }
+        let read = |path: &Option<PathBuf>, kind| {
+            path.as_ref().map(|path| PemFile::read(path, kind)).transpose()
+        };
+        let chain = PemFile::read(&settings.certfile, Kind::Certificate)?;
+        let key = PemFile::read(&settings.keyfile, Kind::Key)?;
+        let trusted = read(&settings.cacertfile, Kind::Certificate)?;
+        let lists = read(&settings.crlfile, Kind::RevocationList)?;
+        files::check_all_used([&chain, &key].into_iter().chain(&trusted).chain(&lists))?;
+
+        let provider = provider();
+        let verifier: Arc<dyn ClientCertVerifier> = match &trusted {
+            Some(trusted) => Arc::new(ClientVerifier::load(
+                trusted,
+                lists.as_ref(),
+                settings.requires_client_certificate(),
+                provider.signature_verification_algorithms,
+            )?),
+            None => Arc::new(NoClientAuth),
+        };
+        let identity = SingleCertAndKey::from(identity::load(&chain, &key, &provider)?);
+        let mut config = with_versions(ServerConfig::builder_with_provider(provider))
             .with_client_cert_verifier(verifier.clone())
-            .with_single_cert(files::certificates(certfile)?, files::private_key(keyfile)?)
-            .map_err(|error| explain_pair(error, certfile, keyfile))?;
-        config.ticketer = Ticketer::new().map_err(|error| TlsFileError::new(keyfile, error))?;
+            .with_cert_resolver(Arc::new(identity));
+        config.ticketer = Ticketer::new()
+            .map_err(|error| TlsFileError::new(&settings.keyfile, explain(&error)))?;
         // A device has one connection at a time, and each resumption brings a new ticket.
         config.send_tls13_tickets = 1;
         config.alpn_protocols = alpn.iter().map(|name| name.as_bytes().to_vec()).collect();
-        Ok(Self { config: Arc::new(config), verifier })
+        let dates = Arc::new(FileDates::read(&chain, trusted.as_ref())?);
+        Ok(Self { config: Arc::new(config), verifier, dates })
+    }
+
+    /// The end of the server's own certificate.
+    pub fn expires_at(&self) -> UnixTime {
+        self.dates.own_expiry()
+    }
+
+    /// The certificates in its files that are not valid now.
+    pub fn date_problems(&self) -> impl Iterator<Item = DateProblem> {
+        self.dates.problems(UnixTime::now())
+    }
+
+    /// The configuration for a client that takes at most `len` bytes of content in a record.
+    pub(super) fn with_record_len(&self, len: usize) -> Arc<ServerConfig> {
+        let mut config = ServerConfig::clone(&self.config);
+        config.max_fragment_size = Some(RECORD_HEADER_LEN + len);
+        Arc::new(config)
     }
 
     pub(crate) fn verify(&self, chain: &[CertificateDer]) -> Result<(), Error> {
@@ -114,39 +165,6 @@ fn with_versions<Side: ConfigSide>(
     builder.with_safe_default_protocol_versions().expect("ring has ciphers for TLS 1.2 and 1.3")
 }
 
-fn client_verifier(settings: &TlsSettings) -> Result<Arc<dyn ClientCertVerifier>, TlsFileError> {
-    if settings.lacks_authorities() {
-        let cause = "its listener has settings for client certificates but no cacertfile";
-        return Err(TlsFileError::new(&settings.certfile, cause));
-    }
-    let Some(cacertfile) = &settings.cacertfile else {
-        return Ok(WebPkiClientVerifier::no_client_auth());
-    };
-    let mut builder =
-        WebPkiClientVerifier::builder_with_provider(files::authorities(cacertfile)?, provider());
-    if !settings.requires_client_certificate() {
-        builder = builder.allow_unauthenticated();
-    }
-    if let Some(crlfile) = &settings.crlfile {
-        builder = builder.with_crls(files::revocation_lists(crlfile)?);
-    }
-    let culprit = settings.crlfile.as_ref().unwrap_or(cacertfile);
-    builder.build().map_err(|error| TlsFileError::new(culprit, error))
-}
-
-fn explain_pair(error: Error, certfile: &Path, keyfile: &Path) -> TlsFileError {
-    match error {
-        Error::InconsistentKeys(_) => TlsFileError::new(
-            keyfile,
-            format_args!("is not the key of the first certificate in {}", certfile.display()),
-        ),
-        Error::InvalidCertificate(cause) => {
-            TlsFileError::new(certfile, format_args!("is no X.509 version 3 certificate: {cause}"))
-        }
-        error => TlsFileError::new(keyfile, error),
-    }
-}
-
 /// What a client trusts and proves. Cheap to clone; the clones resume each other's sessions.
 #[derive(Clone, Debug)]
 pub struct TlsClient {
@@ -164,12 +182,22 @@ impl TlsClient {
         let server_name = ServerName::try_from(server_name.to_owned()).map_err(|_| {
             TlsFileError::new(cacertfile, format_args!("cannot vouch for the name {server_name:?}"))
         })?;
-        let builder = with_versions(ClientConfig::builder_with_provider(provider()))
-            .with_root_certificates(files::authorities(cacertfile)?);
+        let (provider, trusted) = (provider(), PemFile::read(cacertfile, Kind::Certificate)?);
+        let mut roots = RootCertStore::empty();
+        for section in trusted.sections() {
+            let certificate = CertificateDer::from(&*section.der);
+            roots.add(certificate).map_err(|_| trusted.damaged(section))?;
+        }
+        let builder = with_versions(ClientConfig::builder_with_provider(provider.clone()))
+            .with_root_certificates(roots);
         let config = match identity {
-            Some((certfile, keyfile)) => builder
-                .with_client_auth_cert(files::certificates(certfile)?, files::private_key(keyfile)?)
-                .map_err(|error| explain_pair(error, certfile, keyfile))?,
+            Some((certfile, keyfile)) => {
+                let chain = PemFile::read(certfile, Kind::Certificate)?;
+                let key = PemFile::read(keyfile, Kind::Key)?;
+                files::check_all_used([&trusted, &chain, &key])?;
+                let identity = SingleCertAndKey::from(identity::load(&chain, &key, &provider)?);
+                builder.with_client_cert_resolver(Arc::new(identity))
+            }
             None => builder.with_no_client_auth(),
         };
         Ok(Self { config: Arc::new(config), server_name })

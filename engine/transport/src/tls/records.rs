@@ -9,13 +9,16 @@ use rustls::{
     server::UnbufferedServerConnection,
     unbuffered::{ConnectionState, EncodeError, EncryptError, UnbufferedStatus, WriteTraffic},
 };
-use x509_cert::{Certificate, der::Decode};
 
+use super::{
+    hello::{HelloReader, RecordCapacity},
+    record_size::{PacketJoiner, RECORD_BYTES_MAX, separate_handshake_messages},
+    x509::Certificate,
+};
 use crate::{Flow, TlsClient, TlsServer, TransportError, scratch::with_scratch};
 
 /// The largest handshake message, and the record that completes it.
 const UNFINISHED_BYTES_MAX: usize = (64 + 18) << 10;
-const RECORD_BYTES_MAX: usize = 16 << 10;
 /// A header, TLS 1.2's explicit nonce and a tag.
 const RECORD_OVERHEAD_MAX: usize = 5 + 8 + 16;
 
@@ -29,6 +32,10 @@ pub(crate) struct Tls {
     early: Vec<u8>,
     /// Kept until the handshake ends.
     server: Option<TlsServer>,
+    /// On a server, present until the ClientHello is whole. rustls gets no input before that.
+    hello: Option<Box<HelloReader>>,
+    /// Present if the client may be unable to take full records.
+    joiner: Option<PacketJoiner>,
     has_failed: bool,
 }
 
@@ -65,7 +72,15 @@ impl Tls {
     }
 
     fn new(side: Side, server: Option<TlsServer>) -> Box<Self> {
-        Box::new(Self { side, unfinished: vec![], early: vec![], server, has_failed: false })
+        Box::new(Self {
+            side,
+            unfinished: vec![],
+            early: vec![],
+            hello: server.is_some().then(Box::default),
+            server,
+            joiner: None,
+            has_failed: false,
+        })
     }
 
     pub fn state(&self) -> &CommonState {
@@ -76,7 +91,11 @@ impl Tls {
     }
 
     pub fn buffered_len(&self) -> usize {
-        self.unfinished.len()
+        self.unfinished.len() + self.hello.as_ref().map_or(0, |hello| hello.buffered_len())
+    }
+
+    pub fn joiner(&mut self) -> Option<&mut PacketJoiner> {
+        self.joiner.as_mut()
     }
 
     pub fn is_resumed(&self) -> bool {
@@ -88,9 +107,7 @@ impl Tls {
     }
 
     pub fn peer_common_name(&self) -> Option<String> {
-        let certificate = Certificate::from_der(self.peer_chain().first()?).ok()?;
-        let name = certificate.tbs_certificate().subject().common_name().ok()??;
-        Some(name.value().into_owned())
+        Certificate::parse(self.peer_chain().first()?).ok()?.common_name()
     }
 
     pub fn receive(
@@ -99,8 +116,13 @@ impl Tls {
         wire: &mut Vec<u8>,
         deliver: Deliver,
     ) -> Result<Flow, TransportError> {
-        // Records are decrypted in place, so the input is copied either way.
-        let flow = if self.unfinished.is_empty() {
+        let flow = if let Some(hello) = &mut self.hello {
+            match hello.read(input) {
+                Some((capacity, records)) => self.answer_hello(capacity, records, wire, deliver)?,
+                None => Flow::Open,
+            }
+        } else if self.unfinished.is_empty() {
+            // Records are decrypted in place, so the input is copied either way.
             with_scratch(|records| {
                 records.extend_from_slice(input);
                 let (used, flow) = self.run(records, Errand::Nothing, wire, deliver)?;
@@ -111,7 +133,7 @@ impl Tls {
             self.unfinished.extend_from_slice(input);
             self.run_on_unfinished(Errand::Nothing, wire, deliver)?
         };
-        if flow == Flow::Open && self.unfinished.len() > UNFINISHED_BYTES_MAX {
+        if flow == Flow::Open && self.buffered_len() > UNFINISHED_BYTES_MAX {
             return Err(Error::PeerSentOversizedRecord.into());
         }
         if !self.early.is_empty() && !self.state().is_handshaking() {
@@ -128,6 +150,27 @@ impl Tls {
     pub fn close(&mut self, wire: &mut Vec<u8>) {
         // A connection that has failed has sent its alert already.
         let _ = self.run_on_unfinished(Errand::Close, wire, &mut |_| Ok(Flow::Open));
+    }
+
+    /// rustls ignores what a ClientHello says about the size of records, so it is told here.
+    fn answer_hello(
+        &mut self,
+        capacity: RecordCapacity,
+        records: Vec<u8>,
+        wire: &mut Vec<u8>,
+        deliver: Deliver,
+    ) -> Result<Flow, TransportError> {
+        (self.hello, self.unfinished, self.joiner) = (None, records, PacketJoiner::new(capacity));
+        if let (RecordCapacity::Asked(len), Some(server)) = (capacity, &self.server) {
+            self.side = Side::Server(UnbufferedServerConnection::new(server.with_record_len(len))?);
+        }
+        let start = wire.len();
+        let flow = self.run_on_unfinished(Errand::Nothing, wire, deliver)?;
+        if capacity != RecordCapacity::Full {
+            let answer = wire.split_off(start);
+            separate_handshake_messages(&answer, capacity.record_len_max(), wire);
+        }
+        Ok(flow)
     }
 
     fn run_on_unfinished(

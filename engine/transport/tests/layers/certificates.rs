@@ -75,8 +75,15 @@ impl Authority {
     }
 
     fn issue(&self, name: &str) -> (PathBuf, PathBuf) {
+        self.issue_for_years(name, 2020, 2120)
+    }
+
+    /// Writes a certificate and its key.
+    pub fn issue_for_years(&self, name: &str, start: i32, end: i32) -> (PathBuf, PathBuf) {
         let key = KeyPair::generate().unwrap();
         let mut params = CertificateParams::new(["localhost".to_owned()]).unwrap();
+        (params.not_before, params.not_after) =
+            (date_time_ymd(start, 1, 1), date_time_ymd(end, 1, 1));
         params.distinguished_name.push(DnType::CommonName, name);
         params.serial_number = Some(SerialNumber::from_slice(name.as_bytes()));
         let files = (self.path(&format!("{name}.pem")), self.path(&format!("{name}.key")));

@@ -1,4 +1,4 @@
-use std::{fs, sync::Arc};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use ringmq_codec::WireBuffer;
@@ -18,17 +18,17 @@ use crate::{
     support::{End, exchange},
 };
 
-fn load(settings: &TlsSettings) -> TlsServer {
+pub fn load(settings: &TlsSettings) -> TlsServer {
     TlsServer::load(settings, &[]).unwrap()
 }
 
-fn ends(client: &TlsClient, server: &TlsServer, websocket: bool) -> (End, End) {
+pub fn ends(client: &TlsClient, server: &TlsServer, websocket: bool) -> (End, End) {
     let url = websocket.then(|| "wss://localhost/mqtt".to_owned());
-    let server = ServerLayers { proxy_protocol: false, tls: Some(server.clone()), websocket };
+    let server = ServerLayers { tls: Some(server.clone()), websocket, ..ServerLayers::default() };
     (End::client(&ClientLayers { tls: Some(client.clone()), websocket: url }), End::server(&server))
 }
 
-fn builder(
+pub fn builder(
     authority: &Authority,
     provider: CryptoProvider,
     version: &'static SupportedProtocolVersion,
@@ -40,7 +40,7 @@ fn builder(
 }
 
 /// The server's end after a handshake.
-fn shake(client: &TlsClient, server: &TlsServer) -> Result<End, TransportError> {
+pub fn shake(client: &TlsClient, server: &TlsServer) -> Result<End, TransportError> {
     let (mut client, mut server) = ends(client, server, false);
     client.send(b"hello");
     exchange(&mut client, &mut server, 4096)?;
@@ -137,7 +137,7 @@ fn a_revocation_reaches_live_connections_and_old_tickets() {
 
     honest_end.transport.verify_peer(&after).unwrap();
     let error = stolen_end.transport.verify_peer(&after).unwrap_err().to_string();
-    assert!(error.contains("Revoked"), "{error}");
+    assert!(error.contains("certificate is revoked"), "{error}");
     assert!(shake(&stolen, &after).is_err());
 }
 
@@ -155,36 +155,8 @@ fn alpn_picks_the_servers_preference() {
 fn plain_mqtt_on_a_tls_port_gets_an_alert() {
     let authority = Authority::new();
     let (_, mut server) = ends(&authority.client(), &load(&authority.server()), false);
-    assert!(server.receive(b"\x10\x0c\0\x04MQTT\x04\x02\0\0\0\0", 64).is_err());
+    let error = server.receive(b"\x10\x0c\0\x04MQTT\x04\x02\0\0\0\0", 64).unwrap_err();
+    assert!(error.to_string().contains("does not speak TLS"), "{error}");
     server.transport.close(&mut server.wire);
     assert_eq!((server.wire[0], server.wire.len()), (21, 7));
-}
-
-#[test]
-fn pem_files_load_as_editors_save_them() {
-    let authority = Authority::new();
-    for name in ["ca.pem", "crl.pem", "localhost.pem", "localhost.key"] {
-        let text = fs::read_to_string(authority.path(name)).unwrap().replace('\n', " \t\r\n\r\n  ");
-        fs::write(authority.path(name), format!("\u{feff}{text}")).unwrap();
-    }
-    let client = authority.client_named("device-1", &authority);
-    assert!(shake(&client, &load(&authority.mutual_server())).is_ok());
-}
-
-#[test]
-fn a_bad_file_is_named_with_its_cause() {
-    let authority = Authority::new();
-    authority.client_named("other", &authority);
-    fs::write(authority.path("cut.pem"), "-----BEGIN CERTIFICATE-----\nAAAA\n").unwrap();
-    let with_key = |name| TlsSettings { keyfile: authority.path(name), ..authority.server() };
-    for (settings, message) in [
-        (with_key("absent.key"), "absent.key: No such file"),
-        (with_key("ca.pem"), "ca.pem: holds no unencrypted private key"),
-        (with_key("other.key"), "other.key: is not the key of the first certificate"),
-        (with_key("cut.pem"), "cut.pem: a PEM section is cut short"),
-        (TlsSettings { cacertfile: None, ..authority.mutual_server() }, "but no cacertfile"),
-    ] {
-        let error = TlsServer::load(&settings, &[]).unwrap_err().to_string();
-        assert!(error.contains(message), "{error}");
-    }
 }

@@ -33,8 +33,43 @@ fn the_upgrade_picks_an_mqtt_subprotocol_and_keeps_what_follows() {
         let response = String::from_utf8(server.wire).unwrap();
         assert!(response.starts_with("HTTP/1.1 101 "), "{response}");
         assert!(response.contains("s3pPLMBiTxaQ9kYGzzhZRbK+xOo=\r\n"), "{response}");
-        assert!(response.contains("sec-websocket-protocol: mqttv3.1\r\n"), "{response}");
+        assert!(response.contains("Sec-WebSocket-Protocol: mqttv3.1\r\n"), "{response}");
         assert_eq!(server.plain, b"hi");
+    }
+}
+
+fn answer_to(request: &str, piece_len: usize) -> String {
+    let mut server = server();
+    server.receive(request.as_bytes(), piece_len).unwrap();
+    String::from_utf8(server.wire).unwrap()
+}
+
+#[test]
+fn the_standards_subprotocol_wins_wherever_it_is_offered() {
+    for offer in ["mqttv3.1, mqtt", "mqtt,mqttv3.1", "mqttv3.1\r\nSec-WebSocket-Protocol: mqtt"] {
+        let response = answer_to(&format!("{REQUEST}Sec-WebSocket-Protocol: {offer}\r\n\r\n"), 99);
+        assert!(response.contains("Sec-WebSocket-Protocol: mqtt\r\n"), "{response}");
+    }
+}
+
+#[test]
+fn the_upgrade_is_as_lenient_as_firmware_needs() {
+    for (usual, unusual) in [
+        ("HTTP/1.1", "HTTP/1.0"),
+        ("GET", "\r\n\r\n\nGET"),
+        ("\r\n", "\n"),
+        ("/any/path", "mqtt?token={a|b}"),
+        ("dGhlIHNhbXBsZSBub25jZQ==", "bXF0dC0xNzAwMDAwMDAw"),
+        ("Sec-WebSocket-Version: 13\r\n", ""),
+        ("keep-alive, Upgrade", "keep-alive\r\nconnection: upgrade"),
+        ("Upgrade: websocket", "UPGRADE: WebSocket"),
+        ("Host: localhost", "Sec-WebSocket-Protocol: "),
+    ] {
+        for piece_len in [1, 2, 1000] {
+            let response = answer_to(&format!("{REQUEST}\r\n").replace(usual, unusual), piece_len);
+            assert!(response.starts_with("HTTP/1.1 101 "), "{unusual}: {response}");
+            assert!(response.contains("\r\nSec-WebSocket-Accept: "), "{response}");
+        }
     }
 }
 
@@ -44,6 +79,10 @@ fn a_bad_upgrade_is_answered_with_its_cause() {
         ("GET / HTTP/1.1\r\n\r\n".to_owned(), "expects a WebSocket upgrade"),
         ("\x10\x0c\0\x04MQTT".to_owned(), "expects a WebSocket upgrade"),
         (format!("{REQUEST}Sec-WebSocket-Protocol: chat\r\n\r\n"), "must be mqtt"),
+        (REQUEST.replace(": 13", ": 8") + "\r\n", "must be 13"),
+        (REQUEST.replace("-Key", "-Lock") + "\r\n", "Key is missing"),
+        (REQUEST.to_owned() + &"A: b\r\n".repeat(200) + "\r\n", "too many"),
+        ("\n".repeat(20_000), "too large"),
         (format!("{REQUEST}Cookie: {}", "x".repeat(20_000)), "too large"),
     ] {
         let mut server = server();
@@ -103,7 +142,7 @@ fn a_bad_frame_closes_with_a_protocol_error() {
 
 #[test]
 fn a_client_reaches_a_server_behind_a_proxy() {
-    let layers = ServerLayers { proxy_protocol: true, tls: None, websocket: true };
+    let layers = ServerLayers { proxy_protocol: true, websocket: true, ..ServerLayers::default() };
     let mut server = End::server(&layers);
     server.receive(b"PROXY TCP4 192.0.2.1 192.0.2.2 1000 80\r\n", 9).unwrap();
     let websocket = Some("ws://localhost/mqtt".to_owned());
