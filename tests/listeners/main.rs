@@ -2,6 +2,7 @@
 
 #[path = "../../engine/transport/tests/layers/certificates.rs"]
 mod certificates;
+mod dates;
 mod dial;
 mod mutual_tls;
 mod storms;

@@ -1,5 +1,5 @@
-//! The numbers in Prometheus's text format. Names and labels come from tables in the code, never
-//! from a client, so nothing needs escaping.
+//! The numbers in Prometheus's text format. Names and labels come from tables in the code and
+//! the listeners' addresses, never from a client, so nothing needs escaping.
 
 use std::fmt::{Display, Write};
 use std::time::Duration;
@@ -31,6 +31,12 @@ pub async fn get(exchange: Exchange) -> Answer {
     let mut page = Page::default();
     page.labelled("build_info", "The version that runs.", "version", [(VERSION, 1)]);
     page.single("uptime_seconds", "Time since the start.", snapshot.uptime.as_secs_f64());
+    page.labelled(
+        "certificate_expiry_timestamp_seconds",
+        "When a listener's own certificate expires.",
+        "listener",
+        exchange.worker.local.control().certificate_expiries(),
+    );
     write_broker(&mut page, &snapshot);
     write_shards(&mut page, &snapshot);
     write_store(&mut page, &snapshot.runtime.store);
