@@ -55,7 +55,7 @@ fn a_crowd_with_tls_and_passwords_all_get_in_while_a_pair_talks() {
         let expected = (index % 10 == 0).then_some(ReasonCode::BAD_USER_NAME_OR_PASSWORD);
         assert_eq!(client.join().unwrap().err(), expected);
     }
-    assert_eq!(broker.log().matches("wrong user name or password").count(), 1);
+    assert_eq!(broker.log().matches("wrong user name or password").count(), CROWD / 10);
 }
 
 #[test]

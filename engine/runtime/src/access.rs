@@ -28,9 +28,6 @@ pub(crate) struct Listener {
 
 impl Access {
     /// Reads the TLS files, and refuses a listener that would be open by accident.
-    ///
-    /// A certificate that is out of date is only logged. The clock may be wrong, and the other
-    /// listeners and a change of passwords must not depend on it.
     pub fn load(
         listeners: &[ListenerSettings],
         http: &HttpListener,
@@ -44,6 +41,12 @@ impl Access {
                 return Err(ListenerError::Repeated(bind));
             }
         }
+        Ok(Self::new(policy, listeners))
+    }
+
+    /// A certificate that is out of date is only logged. The clock may be wrong, and the other
+    /// listeners and a change of passwords must not depend on it.
+    fn new(policy: Arc<Policy>, listeners: Vec<Listener>) -> Self {
         let access = Self { policy, listeners };
         for (bind, problem) in access.date_problems() {
             match problem.is_own {
@@ -51,7 +54,7 @@ impl Access {
                 false => tracing::warn!("the listener on {bind}: {problem}"),
             }
         }
-        Ok(access)
+        access
     }
 
     /// The certificates in each listener's files that have expired or are not yet valid.
@@ -81,7 +84,7 @@ impl Access {
                 Err(fault) => faults.push(fault),
             }
         }
-        (Self { policy, listeners }, faults)
+        (Self::new(policy, listeners), faults)
     }
 
     pub(crate) fn has_certificate_users(&self) -> bool {

@@ -140,7 +140,7 @@ impl Session {
     }
 
     pub fn username(&self) -> Option<&Arc<str>> {
-        self.owner.as_ref().or(self.arrival.as_ref()?.username.as_ref())
+        self.owner.as_ref().or_else(|| self.arrival.as_ref()?.username.as_ref())
     }
 
     /// The client, for the log of refusals.
