@@ -23,5 +23,6 @@ mod retained;
 mod sessions;
 mod shared;
 mod strict_mode;
+mod upgrade;
 mod violations;
 mod wills;
