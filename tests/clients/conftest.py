@@ -3,7 +3,7 @@
     pip install -r tests/clients/requirements.txt && npm ci --prefix tests/clients
     RINGMQ=target/debug/ringmq pytest tests/clients
 
-They also need curl, openssl, promtool, mosquitto_passwd and Mosquitto's clients.
+They also need curl, openssl, promtool, and Mosquitto with its clients.
 """
 
 import subprocess

@@ -69,11 +69,11 @@ class Broker:
         self.ports = {each["protocol"]: int(each["address"].split(":")[1]) for each in addresses["listeners"]}
         self.url = ("https://" if addresses["http"]["tls"] else "http://") + addresses["http"]["address"]
 
-    def wait_for_subscriptions(self, count):
-        def listed():
-            return json.loads(run(BINARY, "ctl", "subscriptions", "--json", cwd=self.directory))["data"]
+    def subscriptions(self):
+        return json.loads(run(BINARY, "ctl", "subscriptions", "--json", cwd=self.directory))["data"]
 
-        wait_until(lambda: len(listed()) == count)
+    def wait_for_subscriptions(self, count):
+        wait_until(lambda: len(self.subscriptions()) == count)
 
     def localise(self, text):
         """A passage of the manual, with this broker's port in place of the default one."""

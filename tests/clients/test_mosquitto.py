@@ -39,3 +39,8 @@ def test_a_wrong_password_is_refused(broker):
     with pytest.raises(subprocess.CalledProcessError) as refusal:
         run("mosquitto_pub", *options(broker, "mqttv5", password="guess"), "-t", "t", "-n")
     assert refusal.value.returncode == 0x86
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_the_usual_health_check_gets_a_message(broker, version):
+    assert run("mosquitto_sub", *options(broker, version), "-t", "$SYS/#", "-C", "1", "-W", "3").strip()

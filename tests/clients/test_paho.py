@@ -1,45 +1,11 @@
 """Eclipse Paho for Python."""
 
-import queue
-
 import paho.mqtt.client as mqtt
 import pytest
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
-from support import PASSWORD, PATIENCE, TRANSPORTS, USER
-
-
-class Client:
-    def __init__(self, broker, transport, version):
-        self.events = queue.Queue()
-        self.paho = mqtt.Client(
-            mqtt.CallbackAPIVersion.VERSION2,
-            protocol=version,
-            transport="websockets" if transport in ("ws", "wss") else "tcp",
-        )
-        if transport in ("tls", "wss"):
-            self.paho.tls_set(broker.authority)
-        self.paho.username_pw_set(USER, PASSWORD)
-        self.paho.on_connect = lambda client, data, flags, reason, properties: self.events.put(reason)
-        self.paho.on_subscribe = lambda client, data, packet_id, reasons, properties: self.events.put(reasons[0])
-        self.paho.on_message = lambda client, data, message: self.events.put(message)
-        self.paho.connect("127.0.0.1", broker.ports[transport])
-
-    def __enter__(self):
-        self.paho.loop_start()
-        assert not self.next().is_failure
-        return self
-
-    def __exit__(self, *exception):
-        self.paho.disconnect()
-        self.paho.loop_stop()
-
-    def next(self):
-        return self.events.get(timeout=PATIENCE)
-
-    def subscribe(self, topic_filter):
-        self.paho.subscribe(topic_filter, qos=2)
-        assert self.next().value == 2
+from paho_client import Client
+from support import PATIENCE, TRANSPORTS, Broker
 
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
@@ -63,3 +29,11 @@ def test_a_filtered_subscription_gets_only_its_messages(broker, transport):
             properties.UserProperty = [("location", location), ("value", value)]
             client.paho.publish("sensor/1/temperature", qos=1, properties=properties)
         assert client.next().properties.UserProperty == [("location", "roomA"), ("value", "30")]
+
+
+def test_the_largest_packet_limit_is_one_that_paho_accepts(processes, tmp_path):
+    broker = Broker.start(processes, tmp_path, "--set", "mqtt.max_packet_size=256MB")
+    with Client(broker, "tcp", mqtt.MQTTv5, user=None) as client:
+        client.subscribe("t")
+        client.paho.publish("t", bytes(2_000_000))
+        assert len(client.next().payload) == 2_000_000
