@@ -249,6 +249,7 @@ fn check(mut reader: Reader<'_>, place: u16, strictness: Strictness) -> Result<(
             (ResponseTopic, Value::Bytes(name)) if topic::check_name(name, strictness).is_err() => {
                 return Err(Violation::protocol("the response topic is not a topic name"));
             }
+            (ResponseTopic, Value::Bytes(name)) => strictness.check_response_topic_depth(name)?,
             _ => {}
         }
     }

@@ -31,6 +31,18 @@ impl Strictness {
         )
     }
 
+    /// libmosquitto 2.1 takes a message with a deeper Response Topic for a protocol error.
+    #[inline]
+    pub(crate) fn check_response_topic_depth(self, name: &[u8]) -> Result<(), Violation> {
+        const LEVELS_MAX: usize = 201;
+        if self == Self::Strict && topic::is_deeper_than(name, LEVELS_MAX) {
+            return Err(Violation::protocol(
+                "the response topic has more than 201 levels, which mqtt.strict_mode refuses",
+            ));
+        }
+        Ok(())
+    }
+
     /// Whether a message that was valid when it came would be accepted now.
     pub fn admits(self, topic: &[u8], properties: Properties<'_>) -> bool {
         topic::check_name(topic, self).and(properties.check_as_published(self)).is_ok()

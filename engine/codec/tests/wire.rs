@@ -74,6 +74,7 @@ fn each_violation_has_its_reason_code() {
         ("3.8.3-2 no filter", V5, b"\x82\x03\0\x01\0", 0x82),
         ("3.8.3-5 reserved", V311, b"\x82\x06\0\x01\0\x01#\x04", 0x81),
         ("3.12 body", V5, b"\xC0\x01\0", 0x81),
+        ("4.7.3-1 empty response topic", V5, b"\x30\x07\0\x01t\x03\x08\0\0", 0x82),
         ("4.7.3-1 empty topic", V311, b"\x30\x02\0\0", 0x90),
     ];
     for &(clause, version, bytes, code) in cases {
@@ -130,6 +131,21 @@ fn strict_mode_refuses_in_a_message_what_client_libraries_refuse() {
     assert!(is_accepted(harmless, harmless, Strictness::Strict));
     assert!(is_accepted("\u{FEFF}", "v", Strictness::Strict));
     assert!(!is_accepted("t", "\u{FEFF}", Strictness::Strict));
+}
+
+#[test]
+fn strict_mode_refuses_a_response_topic_that_is_too_deep_for_libmosquitto() {
+    let is_accepted = |level_count: usize, strictness| {
+        let mut list = PropertyList::default();
+        list.bytes(PropertyId::ResponseTopic, vec!["a"; level_count].join("/"));
+        let publish =
+            Publish { topic: b"t", properties: list.as_properties(), ..Publish::default() };
+        let bytes = Packet::Publish(publish).to_vec(V5);
+        Packet::decode_with(Frame::first(&bytes, 1024).unwrap().unwrap(), V5, strictness).is_ok()
+    };
+    assert!(is_accepted(201, Strictness::Strict));
+    assert!(!is_accepted(202, Strictness::Strict));
+    assert!(is_accepted(202, Strictness::Lenient));
 }
 
 #[test]
