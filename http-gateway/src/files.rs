@@ -10,7 +10,12 @@ use crate::GatewayError;
 
 /// The text of a file, without a byte order mark.
 pub fn read(path: &Path) -> Result<String, GatewayError> {
-    let text = fs::read_to_string(path).map_err(GatewayError::file("read", path))?;
+    let bytes = fs::read(path).map_err(GatewayError::file("read", path))?;
+    let text = str::from_utf8(&bytes).map_err(|error| GatewayError::Line {
+        path: path.into(),
+        line: bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count(),
+        cause: "not UTF-8; save the file as UTF-8",
+    })?;
     Ok(text.trim_start_matches('\u{feff}').into())
 }
 

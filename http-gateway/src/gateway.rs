@@ -1,14 +1,15 @@
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::sync::Arc;
-use std::time::Instant;
+use std::sync::{Arc, OnceLock};
 
-use ringmq_model::{MqttSettings, ShardId};
+use ringmq_broker::RefusalLog;
+use ringmq_model::{MqttSettings, ShardId, Timestamp};
 use ringmq_runtime::{HttpService, Local, Stream};
 
 use crate::auth::Authenticator;
 use crate::monitoring::{self, Peaks};
+use crate::refusals::RefusalCounts;
 use crate::sync_request::{LiveSettings, Statistics};
 use crate::{ApiKeys, GatewayError, HttpSettings, SyncRequestSettings, http};
 
@@ -33,7 +34,8 @@ pub struct Gateway {
     pub(crate) live_settings: LiveSettings,
     pub(crate) statistics: Statistics,
     pub(crate) peaks: Peaks,
-    pub(crate) started_at: Instant,
+    pub(crate) refusal_counts: RefusalCounts,
+    started_at: OnceLock<Timestamp>,
 }
 
 impl Gateway {
@@ -47,7 +49,8 @@ impl Gateway {
             live_settings,
             statistics: Statistics::default(),
             peaks: Peaks::default(),
-            started_at: Instant::now(),
+            refusal_counts: RefusalCounts::default(),
+            started_at: OnceLock::new(),
             options,
         }))
     }
@@ -69,11 +72,20 @@ pub(crate) struct Worker {
     pub local: Local,
     /// Messages published through this shard, which numbers their ids.
     pub published_count: Cell<u64>,
+    pub refusal_log: RefCell<RefusalLog>,
+    /// When the first shard started.
+    pub started_at: Timestamp,
 }
 
 impl HttpService for Gateway {
     fn start(self: Arc<Self>, local: Local) -> Box<dyn Fn(Stream)> {
-        let worker = Rc::new(Worker { gateway: self, local, published_count: Cell::new(0) });
+        let worker = Rc::new(Worker {
+            started_at: *self.started_at.get_or_init(|| local.clocks().steady),
+            gateway: self,
+            local,
+            published_count: Cell::new(0),
+            refusal_log: RefCell::default(),
+        });
         if worker.local.shard() == ShardId::KEEPER {
             worker.local.spawn(monitoring::publish_periodically(worker.clone()));
         }

@@ -13,6 +13,7 @@ mod http;
 mod management;
 mod message;
 mod monitoring;
+mod refusals;
 mod routes;
 mod settings;
 mod sync_request;

@@ -191,7 +191,7 @@ impl UserProperties {
                 );
                 if list.as_properties().as_bytes().len() > end_max {
                     let message = format!("The user properties exceed {size_max} bytes.");
-                    return Err(ApiError::bad_request(message));
+                    return Err(ApiError::too_large(message));
                 }
             }
         }

@@ -12,6 +12,7 @@ mod management_clients;
 mod management_messages;
 mod monitoring;
 mod protocol;
+mod refusals;
 mod sync_request;
 mod sync_request_mqtt3;
 mod sync_request_settings;

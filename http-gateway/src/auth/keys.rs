@@ -1,6 +1,6 @@
 //! The files that hold credentials. Keys are EMQX's `key:secret[:role[:scope,scope]]` lines.
 
-use std::fs;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::Path;
 
 use ahash::AHashMap;
@@ -21,8 +21,13 @@ const ADMIN_PASSWORD_FILE: &str = "admin-password";
 /// Bytes in `key:secret`.
 const PAIR_SIZE_MAX: usize = 512;
 
+/// A hash of a key's name, so that a request can remember its key without a copy or a shared count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct KeyId(u64);
+
 #[derive(Debug, PartialEq)]
 struct Key {
+    id: KeyId,
     secret: Secret,
     grant: Grant,
 }
@@ -33,6 +38,7 @@ type KeyMap = AHashMap<Box<[u8]>, Key>;
 #[derive(Debug)]
 pub struct ApiKeys {
     keys: KeyMap,
+    names: AHashMap<KeyId, String>,
     pub(super) admin_password: Secret,
 }
 
@@ -57,21 +63,27 @@ impl ApiKeys {
 
         let path = directory.join(ADMIN_PASSWORD_FILE);
         generate_if_missing(&path, "password for the user admin", random_text)?;
-        let text = read_text(&path)?;
+        let text = files::read(&path)?;
         let password = text.trim();
         if password.is_empty() || password.contains(char::is_control) {
             let cause = "expected a password on one line; delete the file to get a new one".into();
             return Err(GatewayError::Content { path, cause });
         }
-        Ok(Self { keys, admin_password: Secret::new(password) })
+        let names = keys.iter().map(|(name, key)| (key.id, String::from_utf8_lossy(name).into()));
+        Ok(Self { names: names.collect(), keys, admin_password: Secret::new(password) })
     }
 
-    /// Judges the base64 text of HTTP Basic authentication.
-    pub(super) fn grant_of(&self, encoded: &[u8]) -> Option<Grant> {
+    pub(super) fn name_of(&self, id: KeyId) -> Option<&str> {
+        self.names.get(&id).map(String::as_str)
+    }
+
+    /// The key that the base64 text of HTTP Basic authentication names, and its grant if the
+    /// secret is right.
+    pub(super) fn find(&self, encoded: &[u8]) -> Option<(KeyId, Option<Grant>)> {
         let mut buffer = [0; PAIR_SIZE_MAX + 2];
         let len = BASE64_STANDARD.decode_slice(encoded, &mut buffer).ok()?;
         let (name, secret) = super::split_once(&buffer[..len], b':')?;
-        self.keys.get(name).filter(|key| key.secret.matches(secret)).map(|key| key.grant)
+        self.keys.get(name).map(|key| (key.id, key.secret.matches(secret).then_some(key.grant)))
     }
 }
 
@@ -89,18 +101,7 @@ fn generate_if_missing(
 
 fn read_keys(path: &Path) -> Result<KeyMap, GatewayError> {
     let error = |(line, cause)| GatewayError::Line { path: path.into(), line, cause };
-    parse_keys(&read_text(path)?).map_err(error)
-}
-
-/// Without a byte order mark.
-fn read_text(path: &Path) -> Result<String, GatewayError> {
-    let bytes = fs::read(path).map_err(GatewayError::file("read", path))?;
-    let text = str::from_utf8(&bytes).map_err(|error| GatewayError::Line {
-        path: path.into(),
-        line: bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count(),
-        cause: "not UTF-8; save the file as UTF-8",
-    })?;
-    Ok(text.trim_start_matches('\u{feff}').into())
+    parse_keys(&files::read(path)?).map_err(error)
 }
 
 /// A repeated key takes its last line, as in EMQX.
@@ -137,7 +138,11 @@ fn parse_line(line: &str) -> Result<(Box<[u8]>, Key), &'static str> {
     if fields.next().is_some() {
         return Err("there are more than four fields; scopes are separated by commas");
     }
-    Ok((name.as_bytes().into(), Key { secret: Secret::new(secret), grant: Grant { role, scopes } }))
+    let id = KeyId(BuildHasherDefault::<DefaultHasher>::new().hash_one(name));
+    Ok((
+        name.as_bytes().into(),
+        Key { id, secret: Secret::new(secret), grant: Grant { role, scopes } },
+    ))
 }
 
 fn parse_scopes(list: &str) -> Option<Scopes> {
@@ -150,13 +155,14 @@ fn by_name<T: for<'de> Deserialize<'de>>(name: &str) -> Option<T> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
     use std::os::unix::fs::PermissionsExt;
 
     use super::*;
     use crate::auth::Scope;
 
     fn grant_of(keys: &ApiKeys, pair: &str) -> Option<Grant> {
-        keys.grant_of(BASE64_STANDARD.encode(pair).as_bytes())
+        keys.find(BASE64_STANDARD.encode(pair).as_bytes())?.1
     }
 
     fn load(text: &str) -> Result<ApiKeys, GatewayError> {

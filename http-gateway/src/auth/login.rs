@@ -6,11 +6,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::lockout::Verdict;
-use super::{Role, unauthorized};
-use crate::VERSION;
+use super::{Caller, Role, unauthorized};
 use crate::http::{Answer, Exchange, Reply};
+use crate::refusals::Refusal;
+use crate::{ApiError, VERSION};
 
-const USERNAME: &str = "admin";
+pub(super) const USERNAME: &str = "admin";
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Login {
@@ -36,18 +37,24 @@ struct License {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(expecting = "an object with a username")]
 pub struct Logout {
     username: String,
 }
 
 pub async fn log_in(exchange: Exchange) -> Answer {
-    let Login { username, password } = exchange.json()?;
+    // The parser's own message may quote the password, and would be logged.
+    let malformed =
+        |_| ApiError::bad_request("Expected JSON with the strings username and password.");
+    let Login { username, password } = exchange.json().map_err(malformed)?;
     let (authenticator, now) = (&exchange.gateway().authenticator, exchange.now());
     let mut lockout = authenticator.lockout.lock().unwrap_or_else(PoisonError::into_inner);
     let is_right = authenticator.keys.load().admin_password.matches(password.as_bytes())
         & (username == USERNAME);
-    match lockout.judge(exchange.peer, is_right, now) {
-        Verdict::Locked => Err(unauthorized("LOGIN_LOCKED", "Login locked")),
+    match lockout.judge(exchange.peer.ip(), is_right, now) {
+        Verdict::Locked => {
+            Err(unauthorized("LOGIN_LOCKED", "Login locked").refused_as(Refusal::LoginLocked))
+        }
         Verdict::Wrong => Err(unauthorized("BAD_USERNAME_OR_PWD", "Auth failed")),
         Verdict::Accepted => Ok(Reply::json(&LoggedIn {
             token: authenticator.tokens.issue(now),
@@ -61,10 +68,9 @@ pub async fn log_in(exchange: Exchange) -> Answer {
 
 pub async fn log_out(exchange: Exchange) -> Answer {
     let Logout { username } = exchange.json()?;
-    let token = exchange
-        .token
-        .filter(|_| username == USERNAME)
-        .ok_or_else(|| unauthorized("WRONG_TOKEN_OR_USERNAME", "Ensure your token & username"))?;
+    let (Caller::LoggedIn(token), USERNAME) = (exchange.caller, username.as_str()) else {
+        return Err(unauthorized("WRONG_TOKEN_OR_USERNAME", "Ensure your token & username"));
+    };
     exchange.gateway().authenticator.tokens.revoke(token);
     Ok(Reply::no_content())
 }

@@ -15,13 +15,21 @@ use std::time::Duration;
 pub use access::{Access, Role, Scope};
 use arc_swap::ArcSwap;
 use hyper::StatusCode;
+use keys::KeyId;
 pub use keys::{API_KEY_FILE, ApiKeys};
 use lockout::Lockout;
 use ringmq_model::Timestamp;
-pub use tokens::TokenId;
-use tokens::Tokens;
+use tokens::{TokenId, Tokens};
 
 use crate::ApiError;
+
+/// Who sent a request. A key is known by its name, even if the secret is wrong.
+#[derive(Clone, Copy)]
+pub enum Caller {
+    Unknown,
+    Key(KeyId),
+    LoggedIn(TokenId),
+}
 
 pub struct Authenticator {
     keys: ArcSwap<ApiKeys>,
@@ -47,36 +55,49 @@ impl Authenticator {
         self.keys.store(keys.into());
     }
 
-    /// Judges an `Authorization` header. Gives the token that the caller used, if it used one.
+    pub fn name_of(&self, caller: Caller) -> Option<String> {
+        match caller {
+            Caller::Unknown => None,
+            Caller::Key(id) => self.keys.load().name_of(id).map(String::from),
+            Caller::LoggedIn(_) => Some(login::USERNAME.into()),
+        }
+    }
+
+    /// Judges an `Authorization` header.
     pub fn authorize(
         &self,
         access: Access,
         header: Option<&[u8]>,
         now: Timestamp,
-    ) -> Result<Option<TokenId>, ApiError> {
+    ) -> Result<Caller, (Caller, ApiError)> {
         if access == Access::Open {
-            return Ok(None);
+            return Ok(Caller::Unknown);
         }
         let parts = header.and_then(|header| split_once(header, b' '));
         let (scheme, credentials) = parts.unwrap_or_default();
         let credentials = credentials.trim_ascii_start();
         if scheme.eq_ignore_ascii_case(b"bearer") {
             // The one login user is an administrator with every scope.
-            return self.tokens.verify(credentials, now).map(Some);
+            let token = self.tokens.verify(credentials, now);
+            return token.map(Caller::LoggedIn).map_err(|error| (Caller::Unknown, error));
         }
+        let challenge =
+            |caller, code, message| Err((caller, unauthorized(code, message).with_challenge()));
         if !scheme.eq_ignore_ascii_case(b"basic") {
             let message = "Missing authorization header. Send an API key as HTTP Basic \
                            authentication, or a bearer token from /api/v5/login.";
-            return Err(unauthorized("AUTHORIZATION_HEADER_ERROR", message).with_challenge());
+            return challenge(Caller::Unknown, "AUTHORIZATION_HEADER_ERROR", message);
         }
-        let grant = self.keys.load().grant_of(credentials).ok_or_else(|| {
-            unauthorized("BAD_API_KEY_OR_SECRET", "Check api_key/api_secret").with_challenge()
-        })?;
+        let key = self.keys.load().find(credentials);
+        let caller = key.map_or(Caller::Unknown, |(id, _)| Caller::Key(id));
+        let Some((_, Some(grant))) = key else {
+            return challenge(caller, "BAD_API_KEY_OR_SECRET", "Check api_key/api_secret");
+        };
         let Access::Needs(role, scope) = access else {
             let message = "Please use bearer Token instead of an API key for this call.";
-            return Err(unauthorized("API_KEY_NOT_ALLOW", message).with_challenge());
+            return challenge(caller, "API_KEY_NOT_ALLOW", message);
         };
-        grant.check(role, scope).map(|()| None)
+        grant.check(role, scope).map(|()| caller).map_err(|error| (caller, error))
     }
 }
 

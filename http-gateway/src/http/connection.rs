@@ -1,7 +1,7 @@
 //! One accepted socket: finds its protocol and hands it to hyper.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::rc::Rc;
 
 use futures_lite::future;
@@ -14,7 +14,9 @@ use super::dispatch::dispatch;
 use super::shortcut;
 use super::socket::Socket;
 use super::watch::Watch;
+use crate::auth::Caller;
 use crate::gateway::Worker;
+use crate::refusals::Refusal;
 
 /// How HTTP/2 begins, by prior knowledge and after ALPN alike (RFC 9113, 3.4).
 const HTTP2_START: &[u8] = b"PRI * HTTP/2.0";
@@ -24,11 +26,16 @@ const HTTP2_CONNECTION_WINDOW: u32 = 4 << 20;
 
 pub struct Connection {
     pub worker: Rc<Worker>,
-    pub peer: IpAddr,
+    pub peer: SocketAddr,
     pub watch: Watch,
 }
 
 impl Connection {
+    /// For a request whose head was never read.
+    fn note_refusal(&self, refusal: Refusal, cause: &str) {
+        self.worker.note_refusal(refusal, self.peer, Caller::Unknown, None, cause);
+    }
+
     /// Fails if the connection is silent or slow for too long.
     async fn within_deadlines(
         &self,
@@ -36,6 +43,9 @@ impl Connection {
     ) -> io::Result<()> {
         let expired = async {
             self.watch.expired(&self.worker).await;
+            if self.watch.awaits_head() {
+                self.note_refusal(Refusal::TooSlow, "No headers arrived within http.read_timeout.");
+            }
             Err(io::ErrorKind::TimedOut.into())
         };
         future::or(speaking, expired).await
@@ -44,7 +54,7 @@ impl Connection {
 
 /// Ending drops the connection's calls, which hangs them up.
 pub async fn serve(worker: Rc<Worker>, stream: Stream) {
-    let (peer, watch) = (stream.peer().ip(), Watch::new(worker.local.clocks().listening));
+    let (peer, watch) = (stream.peer(), Watch::new(worker.local.clocks().listening));
     let (connection, mut socket) = (Connection { worker, peer, watch }, Socket::new(stream));
     let mut result = connection.within_deadlines(shortcut::serve(&connection, &mut socket)).await;
     if result.is_ok() {
@@ -55,7 +65,7 @@ pub async fn serve(worker: Rc<Worker>, stream: Stream) {
     if let Err(error) = result
         && error.kind() != io::ErrorKind::UnexpectedEof
     {
-        tracing::debug!(%peer, ?error, "an HTTP connection failed");
+        tracing::debug!(address = %peer, "an HTTP connection ended: {error}");
     }
 }
 
@@ -85,6 +95,18 @@ async fn hand_to_hyper(connection: &Rc<Connection>, mut socket: Socket) -> io::R
             .serve_connection(socket, service)
             .await
     };
+    // hyper has answered these itself.
+    match &result {
+        Err(error) if error.is_parse_too_large() => {
+            let cause = "The headers exceed http.max_header_size, or are more than 100.";
+            connection.note_refusal(Refusal::TooLarge, cause);
+        }
+        Err(error) if error.is_parse() => {
+            let cause = "It is not valid HTTP. Check the port, and whether it expects TLS.";
+            connection.note_refusal(Refusal::BadRequest, cause);
+        }
+        _ => {}
+    }
     result.map_err(io::Error::other)
 }
 

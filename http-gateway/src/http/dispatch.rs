@@ -14,8 +14,8 @@ use percent_encoding::percent_decode_str;
 use super::body::read_body;
 use super::connection::Connection;
 use super::route::{Handler, Handling};
-use super::{ApiError, Exchange, Reply};
-use crate::auth::Access;
+use super::{ApiError, Exchange, Reply, Route};
+use crate::auth::{Access, Caller};
 use crate::routes::ROUTES;
 use crate::sync_request;
 
@@ -26,7 +26,8 @@ const OPEN_BODY_SIZE_MAX: usize = 4096;
 enum Work {
     SyncRequest(Incoming),
     Other(Handling),
-    Refused(Reply),
+    NoRoute(Reply),
+    Refused(ApiError),
 }
 
 /// A request under way, as its connection's watch sees it.
@@ -44,7 +45,7 @@ pub fn dispatch(
 ) -> impl Future<Output = Result<Response<Full<Bytes>>, Infallible>> + use<> {
     connection.watch.note_request_start();
     let (head, body) = request.into_parts();
-    let work = admit(&connection, &head, body).unwrap_or_else(|error| Work::Refused(error.into()));
+    let (caller, work) = admit(&connection, &head, body);
     let underway = Underway(connection);
     let is_head = head.method == Method::HEAD;
     // The headers point into the read buffer, which a waiting call must not keep.
@@ -62,27 +63,43 @@ pub fn dispatch(
                 answer.await
             }
             Work::Other(handling) => handling.await,
-            Work::Refused(reply) => Ok(reply),
+            Work::NoRoute(reply) => Ok(reply),
+            Work::Refused(error) => Err(error),
         };
-        let reply = answer.unwrap_or_else(Reply::from);
+        let reply =
+            answer.unwrap_or_else(|error| underway.0.worker.fail(underway.0.peer, caller, error));
         Ok(if is_head { reply.without_body() } else { reply }.into_response(headers))
     }
 }
 
-fn admit(connection: &Connection, head: &Parts, body: Incoming) -> Result<Work, ApiError> {
+fn admit(connection: &Connection, head: &Parts, body: Incoming) -> (Caller, Work) {
     let (worker, path) = (&connection.worker, head.uri.path());
     let method = if head.method == Method::HEAD { &Method::GET } else { &head.method };
     let mut routes = ROUTES.iter().filter(|route| route.method == method);
     let Some((route, parameter)) = routes.find_map(|route| Some((route, route.capture(path)?)))
     else {
-        return Ok(Work::Refused(no_route(path)));
+        return (Caller::Unknown, Work::NoRoute(no_route(path)));
     };
     let credentials = head.headers.get(AUTHORIZATION).map(HeaderValue::as_bytes);
-    let token = worker.gateway.authenticator.authorize(
-        route.access,
-        credentials,
-        worker.local.clocks().steady,
-    )?;
+    let now = worker.local.clocks().steady;
+    match worker.gateway.authenticator.authorize(route.access, credentials, now) {
+        Ok(caller) => {
+            let work = work_of(connection, caller, route, parameter, head, body);
+            (caller, work.unwrap_or_else(Work::Refused))
+        }
+        Err((caller, error)) => (caller, Work::Refused(error)),
+    }
+}
+
+fn work_of(
+    connection: &Connection,
+    caller: Caller,
+    route: &'static Route,
+    parameter: &str,
+    head: &Parts,
+    body: Incoming,
+) -> Result<Work, ApiError> {
+    let worker = &connection.worker;
     refuse_forms(head)?;
     let Handler::Other(handler) = &route.handler else {
         return Ok(Work::SyncRequest(body));
@@ -92,7 +109,7 @@ fn admit(connection: &Connection, head: &Parts, body: Incoming) -> Result<Work, 
     let mut exchange = Exchange {
         worker: worker.clone(),
         peer: connection.peer,
-        token,
+        caller,
         parameter: parameter.map_err(|_| ApiError::bad_request("The path is not UTF-8."))?.into(),
         query: head.uri.query().unwrap_or_default().into(),
         body: Bytes::new(),

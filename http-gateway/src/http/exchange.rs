@@ -1,4 +1,4 @@
-use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -7,15 +7,15 @@ use ringmq_runtime::Control;
 use serde::Deserialize;
 
 use super::json;
-use crate::auth::TokenId;
+use crate::auth::Caller;
 use crate::gateway::Worker;
 use crate::{ApiError, Gateway};
 
 /// A request that its route admits, as the handler gets it.
 pub struct Exchange {
     pub worker: Rc<Worker>,
-    pub peer: IpAddr,
-    pub token: Option<TokenId>,
+    pub peer: SocketAddr,
+    pub caller: Caller,
     /// What stands for the `{...}` in the route's path, decoded.
     pub parameter: String,
     pub query: String,

@@ -7,11 +7,14 @@ use bytes::Bytes;
 use http_body_util::Full;
 use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use hyper::{Response, StatusCode};
-use ringmq_codec::WireBuffer;
+use ringmq_codec::{ReasonCode, WireBuffer};
 use ringmq_model::Progress;
 use ringmq_runtime::{Busy, Stopped};
 use schemars::JsonSchema;
 use serde::Serialize;
+use serde_json::json;
+
+use crate::refusals::Refusal;
 
 pub type Answer = Result<Reply, ApiError>;
 
@@ -137,6 +140,14 @@ pub struct ApiError {
     pub delivery: Option<Progress>,
     #[serde(skip)]
     asks_for_key: bool,
+    /// EMQX answers some faults of a publish with this in place of `code`.
+    #[serde(skip)]
+    reason_code: Option<ReasonCode>,
+    #[serde(skip)]
+    pub(crate) refusal: Option<Refusal>,
+    /// For the log.
+    #[serde(skip)]
+    pub(crate) topic: Option<Box<[u8]>>,
 }
 
 impl ApiError {
@@ -145,7 +156,16 @@ impl ApiError {
         code: &'static str,
         message: impl Into<Cow<'static, str>>,
     ) -> Self {
-        Self { status, code, message: message.into(), delivery: None, asks_for_key: false }
+        Self {
+            status,
+            code,
+            message: message.into(),
+            delivery: None,
+            asks_for_key: false,
+            reason_code: None,
+            refusal: Refusal::of(status),
+            topic: None,
+        }
     }
 
     pub(crate) fn bad_request(message: impl Into<Cow<'static, str>>) -> Self {
@@ -172,6 +192,23 @@ impl ApiError {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "INTERNAL_ERROR", cause.to_string())
     }
 
+    /// For a refusal whose status, which is EMQX's, does not tell its kind.
+    pub(crate) fn refused_as(self, refusal: Refusal) -> Self {
+        Self { refusal: Some(refusal), ..self }
+    }
+
+    pub(crate) fn with_topic(self, topic: impl AsRef<[u8]>) -> Self {
+        Self { topic: Some(topic.as_ref().into()), ..self }
+    }
+
+    pub(crate) fn with_reason_code(self, code: ReasonCode) -> Self {
+        Self { reason_code: Some(code), ..self }
+    }
+
+    pub(crate) fn too_large(message: impl Into<Cow<'static, str>>) -> Self {
+        Self::bad_request(message).refused_as(Refusal::TooLarge)
+    }
+
     pub(crate) fn with_challenge(self) -> Self {
         Self { asks_for_key: true, ..self }
     }
@@ -183,7 +220,11 @@ impl ApiError {
 
 impl From<ApiError> for Reply {
     fn from(error: ApiError) -> Self {
-        let reply = Self::json(&error).with_status(error.status);
+        let reply = match error.reason_code {
+            Some(code) => Self::json(&json!({ "reason_code": code.0, "message": error.message })),
+            None => Self::json(&error),
+        };
+        let reply = reply.with_status(error.status);
         if error.asks_for_key {
             reply.with_header(header("www-authenticate", "Basic Realm=\"emqx-dashboard\""))
         } else {

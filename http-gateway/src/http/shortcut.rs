@@ -17,9 +17,9 @@ use bytes::BytesMut;
 use futures_lite::future;
 use ringmq_model::WallTime;
 
-use super::Reply;
 use super::connection::Connection;
 use super::socket::Socket;
+use crate::auth::Caller;
 use crate::gateway::Worker;
 use crate::routes::ROUTES;
 use crate::sync_request;
@@ -36,7 +36,7 @@ pub async fn serve(connection: &Connection, socket: &mut Socket) -> io::Result<(
     let (worker, local) = (&*connection.worker, &connection.worker.local);
     while socket.unread.is_empty() {
         socket.read_ahead(1).await?;
-        let Some(body) = find_body(worker, &socket.unread) else { break };
+        let Some((caller, body)) = find_body(worker, &socket.unread) else { break };
         if socket.unread.len() < body.end {
             let patience = local.sleep(BODY_PATIENCE);
             let give_up = async {
@@ -64,15 +64,15 @@ pub async fn serve(connection: &Connection, socket: &mut Socket) -> io::Result<(
             .await?
         };
         connection.watch.note_request_end(local.clocks().listening);
-        let reply = answer.unwrap_or_else(Reply::from);
+        let reply = answer.unwrap_or_else(|error| worker.fail(connection.peer, caller, error));
         let mut output = poll_fn(|context| socket.stream.poll_output(context)).await?;
         with_date(local.clocks().wall, |date| reply.write_http1(date, &mut output));
     }
     Ok(())
 }
 
-/// Where the body lies, if `bytes` start with the head of a plain, authorized sync request.
-fn find_body(worker: &Worker, bytes: &[u8]) -> Option<Range<usize>> {
+/// The caller and where the body lies, if `bytes` start with the head of a plain, authorized sync request.
+fn find_body(worker: &Worker, bytes: &[u8]) -> Option<(Caller, Range<usize>)> {
     let mut headers = [MaybeUninit::uninit(); HEADER_COUNT_MAX];
     let mut head = httparse::Request::new(&mut []);
     let httparse::Status::Complete(head_len) =
@@ -104,13 +104,13 @@ fn find_body(worker: &Worker, bytes: &[u8]) -> Option<Range<usize>> {
     let body_len: usize = str::from_utf8(digits).ok()?.parse().ok()?;
 
     let (gateway, limits) = (&worker.gateway, &worker.gateway.options.http);
-    gateway
+    let caller = gateway
         .authenticator
         .authorize(route.access, authorization, worker.local.clocks().steady)
         .ok()?;
     let fits =
         head_len <= limits.max_header_size.bytes() && body_len <= limits.max_body_size.bytes();
-    fits.then(|| head_len..head_len + body_len)
+    fits.then(|| (caller, head_len..head_len + body_len))
 }
 
 /// Gives `use_date` the value of the `Date` header, which is written once a second.

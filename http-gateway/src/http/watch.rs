@@ -28,6 +28,10 @@ impl Watch {
         self.request_count.get() > 0
     }
 
+    pub fn awaits_head(&self) -> bool {
+        self.awaits_head.get()
+    }
+
     /// For HTTP/1, where bytes between requests can only be the start of the next.
     pub fn note_bytes(&self, now: ListeningTime) {
         if !self.is_busy() && !self.awaits_head.replace(true) {

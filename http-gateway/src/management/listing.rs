@@ -15,11 +15,17 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::shards;
 use crate::ApiError;
-use crate::http::{Exchange, Reply};
+use crate::http::{Answer, Exchange, Reply};
 
 /// Rows that a shard looks at in one turn.
 pub const STEPS_MAX: usize = 512;
+/// Names and topics can be 64 KB each, so a turn also ends after this many bytes of them.
+const TURN_SIZE_MAX: usize = 1 << 20;
+/// Rows between two looks at that size.
+const STRIDE: usize = 16;
 const LIMIT_MAX: u64 = 10_000;
+/// Bytes in the rows of one reply.
+pub const ROWS_SIZE_MAX: usize = 32 << 20;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Paging {
@@ -55,6 +61,7 @@ pub struct Pager {
     page: u64,
     limit: u64,
     offered_count: u64,
+    size: usize,
 }
 
 impl Pager {
@@ -64,7 +71,7 @@ impl Pager {
         if limit > LIMIT_MAX {
             return Err(ApiError::invalid_parameter("limit: must be at most 10000"));
         }
-        Ok(Self { rows: Vec::new(), page, limit, offered_count: 0 })
+        Ok(Self { rows: Vec::new(), page, limit, offered_count: 0, size: 0 })
     }
 
     /// The rows of this page and of those before it.
@@ -80,27 +87,32 @@ impl Pager {
             return ControlFlow::Break(());
         }
         if self.offered_count > self.end() - self.limit {
-            self.rows.extend(to_raw_value(&row()).ok());
+            self.rows.extend(to_raw_value(&row()).inspect(|row| self.size += row.get().len()));
         }
-        ControlFlow::Continue(())
+        if self.size > ROWS_SIZE_MAX { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 
     /// `total` is the number of all rows, where that is known without a scan.
-    pub fn finish(self, total: Option<u64>) -> Reply {
+    pub fn finish(self, total: Option<u64>) -> Answer {
+        if self.size > ROWS_SIZE_MAX {
+            return Err(ApiError::too_large("The page exceeds 32 MiB. Ask for a lower limit."));
+        }
         let hasnext = self.offered_count > self.end();
         let count = if hasnext { total } else { Some(self.offered_count) };
         let meta = Meta { page: self.page, limit: self.limit, hasnext, count };
-        Reply::json(&Page::<()> { data: self.rows, meta, row: PhantomData })
+        let size = self.size + self.rows.len() + 256;
+        Ok(Reply::json_of_size(&Page::<()> { data: self.rows, meta, row: PhantomData }, size))
     }
 }
 
-/// Looks at [`STEPS_MAX`] rows of a shard from a cursor, and gives the next cursor.
-pub type Step<T> = fn(&Shard, usize, &mut dyn FnMut(T)) -> Option<usize>;
+/// Looks at so many rows of a shard from a cursor, and gives the next cursor.
+pub type Step<T> = fn(&Shard, usize, usize, &mut dyn FnMut(T)) -> Option<usize>;
 
 /// Gives `take` the rows of all shards that `keep` passes. `keep` runs on the row's shard.
 pub async fn scan<T: Send + 'static>(
     control: &Control,
     step: Step<T>,
+    text_size: fn(&T) -> usize,
     keep: impl Fn(&T) -> bool + Send + Sync + 'static,
     mut take: impl FnMut(T) -> ControlFlow<()>,
 ) -> Result<(), Stopped> {
@@ -110,8 +122,17 @@ pub async fn scan<T: Send + 'static>(
         while let Some(cursor) = next {
             let keep = keep.clone();
             let look = move |shard: &mut Shard| {
-                let mut rows = Vec::new();
-                let next = step(shard, cursor, &mut |row| rows.extend(keep(&row).then_some(row)));
+                let (mut rows, mut next, mut count, mut size) = (Vec::new(), Some(cursor), 0, 0);
+                for _ in 0..STEPS_MAX / STRIDE {
+                    let Some(at) = next.filter(|_| count < STEPS_MAX && size < TURN_SIZE_MAX)
+                    else {
+                        break;
+                    };
+                    next = step(shard, at, STRIDE, &mut |row| {
+                        (count, size) = (count + 1, size + text_size(&row));
+                        rows.extend(keep(&row).then_some(row));
+                    });
+                }
                 (rows, next)
             };
             let rows;

@@ -12,6 +12,7 @@ use crate::gateway::Worker;
 use crate::http::json::Loose;
 use crate::http::{Answer, Exchange, Reply};
 use crate::message::{self, PayloadEncoding, UserProperties, mqtt_text, property_text, required};
+use crate::refusals::Refusal;
 
 const SENDER: &str = "http_api";
 const BULK_COUNT_MAX: usize = 10_000;
@@ -44,7 +45,7 @@ pub struct Publication<'a> {
 type Item<'a> = Loose<'a, Publication<'a>>;
 
 #[derive(Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "an object")]
 struct PublicationProperties {
     #[schemars(range(max = 1))]
     payload_format_indicator: Option<u8>,
@@ -64,31 +65,20 @@ pub enum Receipt {
 }
 
 /// The answer to a message that cannot be published. Some have MQTT's shape in EMQX.
-#[derive(Serialize, JsonSchema)]
+#[derive(JsonSchema)]
 #[serde(untagged)]
+#[expect(dead_code, reason = "it only describes the two shapes of an `ApiError`")]
 pub enum Rejection {
     Malformed(ApiError),
     Refused(Receipt),
-}
-
-impl From<ApiError> for Rejection {
-    fn from(error: ApiError) -> Self {
-        Self::Malformed(error)
-    }
-}
-
-impl From<Rejection> for Reply {
-    fn from(rejection: Rejection) -> Self {
-        Self::json(&rejection).with_status(StatusCode::BAD_REQUEST)
-    }
 }
 
 fn undelivered(code: ReasonCode, message: &'static str) -> Receipt {
     Receipt::Undelivered { reason_code: code.0, message }
 }
 
-fn refused(code: ReasonCode, message: &'static str) -> Rejection {
-    Rejection::Refused(undelivered(code, message))
+fn refused(code: ReasonCode, message: &'static str) -> ApiError {
+    ApiError::bad_request(message).with_reason_code(code)
 }
 
 impl PublicationProperties {
@@ -118,16 +108,26 @@ impl PublicationProperties {
     }
 }
 
-fn message_of(item: Item<'_>, limits: &MqttSettings, now: Timestamp) -> Result<Message, Rejection> {
-    let Loose::Object(item) = item else {
-        return Err(ApiError::bad_request("A message must be a JSON object.").into());
+fn message_of(item: Item<'_>, limits: &MqttSettings, now: Timestamp) -> Result<Message, ApiError> {
+    let Loose::Object(mut item) = item else {
+        return Err(ApiError::bad_request("A message must be a JSON object."));
     };
-    let (topic, payload) = (required(item.topic, "topic")?, required(item.payload, "payload")?);
+    let topic = required(item.topic.take(), "topic")?;
+    message_to(&topic, item, limits, now).map_err(|error| error.with_topic(&*topic))
+}
+
+fn message_to(
+    topic: &str,
+    item: Publication<'_>,
+    limits: &MqttSettings,
+    now: Timestamp,
+) -> Result<Message, ApiError> {
+    let payload = required(item.payload, "payload")?;
     let qos = message::qos(item.qos, "qos")?;
     let payload = PayloadEncoding::read(item.payload_encoding, "payload_encoding")?
         .decode(&payload)
         .ok_or(refused(IMPLEMENTATION_SPECIFIC_ERROR, "decode_base64_payload_failed"))?;
-    message::check_topic(&topic, limits)
+    message::check_topic(topic, limits)
         .map_err(|_| refused(ReasonCode::TOPIC_NAME_INVALID, "topic_name_invalid"))?;
     let properties = item.properties.map_or_else(Default::default, |boxed| *boxed);
     let list = properties.encode(limits)?;
@@ -140,7 +140,9 @@ fn message_of(item: Item<'_>, limits: &MqttSettings, now: Timestamp) -> Result<M
         expires_at: properties.message_expiry_interval.map(|seconds| now.plus_seconds(seconds)),
     };
     if !message::fits_a_packet(message, limits) {
-        return Err(refused(ReasonCode::QUOTA_EXCEEDED, "packet_too_large"));
+        return Err(
+            refused(ReasonCode::QUOTA_EXCEEDED, "packet_too_large").refused_as(Refusal::TooLarge)
+        );
     }
     Ok(message.to_message())
 }
@@ -152,14 +154,14 @@ fn messages_of(
     size_max: usize,
     limits: &MqttSettings,
     now: Timestamp,
-) -> Result<Vec<Message>, Rejection> {
+) -> Result<Vec<Message>, ApiError> {
     let mut size = 0;
     let within_size = |item| {
         let message = message_of(item, limits, now)?;
         size += message.view().size();
         if size > size_max {
             let fault = "Once encoded, the messages together exceed http.max_body_size.";
-            return Err(ApiError::bad_request(fault).into());
+            return Err(ApiError::too_large(fault));
         }
         Ok(message)
     };
@@ -167,8 +169,9 @@ fn messages_of(
 }
 
 /// Submits at once, so that messages keep their order however the futures are awaited.
-fn publish(worker: &Worker, message: Message) -> impl Future<Output = (StatusCode, Receipt)> {
-    let outcome = worker.local.call(Call::Publish { message, client_id: SENDER });
+fn publish(exchange: &Exchange, message: Message) -> impl Future<Output = (StatusCode, Receipt)> {
+    let Exchange { worker, peer, caller, .. } = exchange;
+    let outcome = worker.local.call(Call::Publish { message: message.clone(), client_id: SENDER });
     async move {
         match outcome.await {
             Outcome::Done => (StatusCode::OK, Receipt::Delivered { id: fresh_id(worker) }),
@@ -176,10 +179,14 @@ fn publish(worker: &Worker, message: Message) -> impl Future<Output = (StatusCod
                 StatusCode::ACCEPTED,
                 undelivered(ReasonCode::NO_MATCHING_SUBSCRIBERS, "no_matching_subscribers"),
             ),
-            Outcome::StoreFull => (
-                StatusCode::SERVICE_UNAVAILABLE,
-                undelivered(ReasonCode::QUOTA_EXCEEDED, "store_full"),
-            ),
+            Outcome::StoreFull => {
+                let (topic, cause) = (Some(message.view().topic), "The store is full.");
+                worker.note_refusal(Refusal::Undeliverable, *peer, *caller, topic, cause);
+                (
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    undelivered(ReasonCode::QUOTA_EXCEEDED, "store_full"),
+                )
+            }
             _ => (
                 StatusCode::SERVICE_UNAVAILABLE,
                 undelivered(IMPLEMENTATION_SPECIFIC_ERROR, "failed_to_dispatch"),
@@ -194,12 +201,8 @@ fn fresh_id(worker: &Worker) -> String {
 }
 
 pub async fn one(exchange: Exchange) -> Answer {
-    let message =
-        match message_of(exchange.json()?, &exchange.gateway().options.mqtt, exchange.now()) {
-            Ok(message) => message,
-            Err(rejection) => return Ok(rejection.into()),
-        };
-    let (status, receipt) = publish(&exchange.worker, message).await;
+    let message = message_of(exchange.json()?, &exchange.gateway().options.mqtt, exchange.now())?;
+    let (status, receipt) = publish(&exchange, message).await;
     Ok(Reply::json(&receipt).with_status(status))
 }
 
@@ -207,16 +210,12 @@ pub async fn one(exchange: Exchange) -> Answer {
 pub async fn many(exchange: Exchange) -> Answer {
     // Counted first, since a body of many tiny objects would take far more memory once read.
     if exchange.json::<Vec<IgnoredAny>>()?.len() > BULK_COUNT_MAX {
-        return Err(ApiError::bad_request("A bulk publish holds at most 10000 messages."));
+        return Err(ApiError::too_large("A bulk publish holds at most 10000 messages."));
     }
     let options = &exchange.gateway().options;
     let size_max = options.http.max_body_size.bytes();
-    let messages = match messages_of(exchange.json()?, size_max, &options.mqtt, exchange.now()) {
-        Ok(messages) => messages,
-        Err(rejection) => return Ok(rejection.into()),
-    };
-    let calls =
-        Vec::from_iter(messages.into_iter().map(|message| publish(&exchange.worker, message)));
+    let messages = messages_of(exchange.json()?, size_max, &options.mqtt, exchange.now())?;
+    let calls = Vec::from_iter(messages.into_iter().map(|message| publish(&exchange, message)));
     let (mut worst, mut receipts) = (StatusCode::OK, Vec::with_capacity(calls.len()));
     for call in calls {
         let (status, receipt) = call.await;
@@ -242,7 +241,7 @@ mod tests {
             messages_of(items, 4 << 20, &MqttSettings::default(), Timestamp(0))
         };
         assert!(read(4).is_ok_and(|messages| messages.len() == 4));
-        let Err(Rejection::Malformed(error)) = read(5) else { panic!("five were accepted") };
+        let Err(error) = read(5) else { panic!("five were accepted") };
         assert!(error.message.contains("http.max_body_size"));
     }
 }

@@ -96,7 +96,7 @@ pub async fn list(exchange: Exchange) -> Answer {
             .filter(|retained| !retained.message.view().has_expired(exchange.now()))
             .try_for_each(|retained| pager.offer(|| RetainedMessage::new(retained)));
         if flow.is_break() || cursor.is_none() {
-            return Ok(pager.finish(total));
+            return pager.finish(total);
         }
     }
 }

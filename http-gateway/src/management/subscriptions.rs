@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::clients::at_home;
-use super::listing::{self, Pager, STEPS_MAX, passes};
+use super::listing::{self, Pager, ROWS_SIZE_MAX, passes};
 use crate::ApiError;
 use crate::http::{Answer, Exchange};
 
@@ -46,9 +46,18 @@ impl<'a> Subscription<'a> {
         }
     }
 
-    pub fn all(infos: &'a [SubscriptionInfo], node: &'a str) -> Vec<Self> {
-        infos.iter().map(|info| Self::new(info, node)).collect()
+    /// Each row repeats the client id, so they can be far larger than what the broker holds.
+    pub fn all(infos: &'a [SubscriptionInfo], node: &'a str) -> Result<Vec<Self>, ApiError> {
+        if infos.iter().map(text_size).sum::<usize>() > ROWS_SIZE_MAX {
+            let message = "The subscriptions exceed 32 MiB. Page through /api/v5/subscriptions.";
+            return Err(ApiError::too_large(message));
+        }
+        Ok(infos.iter().map(|info| Self::new(info, node)).collect())
     }
+}
+
+fn text_size(info: &SubscriptionInfo) -> usize {
+    info.client_id.len() + info.record.filter.len()
 }
 
 #[derive(Default, PartialEq, Deserialize, JsonSchema)]
@@ -87,7 +96,7 @@ pub async fn list(exchange: Exchange) -> Answer {
         return Err(ApiError::invalid_parameter("match_topic_invalid"));
     }
     if !passes(query.node.as_deref(), node) {
-        return Ok(pager.finish(None));
+        return pager.finish(None);
     }
     let mut total = None;
     if query == SubscriptionQuery::default() {
@@ -99,8 +108,8 @@ pub async fn list(exchange: Exchange) -> Answer {
         let _ = found.into_iter().flatten().filter(|info| query.admits(info)).try_for_each(offer);
     } else {
         let step: listing::Step<_> =
-            |shard, at, visit| shard.scan_subscriptions(at, STEPS_MAX, visit);
-        listing::scan(control, step, move |info| query.admits(info), offer).await?;
+            |shard, at, count, visit| shard.scan_subscriptions(at, count, visit);
+        listing::scan(control, step, text_size, move |info| query.admits(info), offer).await?;
     }
-    Ok(pager.finish(total))
+    pager.finish(total)
 }

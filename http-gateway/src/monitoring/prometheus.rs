@@ -17,13 +17,14 @@ static HEADERS: Headers<1> = [header("content-type", "text/plain; version=0.0.4;
 /// Counters that form one family: the start and end of their names, between which is the label's
 /// value, and then the family's name, label and help.
 #[rustfmt::skip]
-const FAMILIES: [[&str; 5]; 6] = [
+const FAMILIES: [[&str; 5]; 7] = [
     ["messages.qos", ".received", "messages_received", "qos", "Messages received from clients."],
     ["messages.qos", ".sent", "messages_sent", "qos", "Messages sent to clients."],
     ["messages.dropped.", "", "messages_dropped", "reason", "Messages that went to nobody."],
     ["delivery.dropped.", "", "delivery_dropped", "reason", "Copies that a reader did not get."],
     ["connection.refused.", "", "connection_refused", "reason", "Connections refused."],
     ["connection.delayed.", "", "connection_delayed", "reason", "Times that accepting was put off."],
+    ["http.refused.", "", "http_refused", "reason", "HTTP requests refused."],
 ];
 
 pub async fn get(exchange: Exchange) -> Answer {

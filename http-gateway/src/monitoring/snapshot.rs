@@ -8,6 +8,7 @@ use ringmq_runtime::{RuntimeStats, Stopped};
 
 use crate::gateway::Worker;
 use crate::management::shards;
+use crate::refusals::Refusal;
 use crate::sync_request::Totals;
 
 /// Values under EMQX's dotted names.
@@ -49,6 +50,7 @@ pub struct Snapshot {
     pub shards: Vec<(Counters, Gauges)>,
     pub runtime: RuntimeStats,
     pub requests: Totals,
+    refusals: Vec<(Refusal, u64)>,
     pub uptime: Duration,
 }
 
@@ -73,16 +75,21 @@ impl Snapshot {
             shards: each,
             runtime,
             requests: gateway.statistics.totals(),
-            uptime: gateway.started_at.elapsed(),
+            refusals: gateway.refusal_counts.read(),
+            uptime: worker.local.clocks().steady.since(worker.started_at),
         })
     }
 
-    /// The name, help and value of each counter of the shards and of the runtime.
+    /// The name, help and value of each counter of the shards, the runtime and the gateway.
     pub fn all_counters(&self) -> impl Iterator<Item = (&'static str, &'static str, u64)> {
         fn describe<M: Metric>((metric, value): (M, u64)) -> (&'static str, &'static str, u64) {
             (metric.name(), metric.help(), value)
         }
-        self.counters.iter().map(describe).chain(self.runtime.setbacks.iter().map(describe))
+        self.counters
+            .iter()
+            .map(describe)
+            .chain(self.runtime.setbacks.iter().map(describe))
+            .chain(self.refusals.iter().copied().map(describe))
     }
 
     /// The counters of `GET /metrics`.

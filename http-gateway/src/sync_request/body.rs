@@ -73,15 +73,30 @@ pub fn parse_sync_request(
     settings: &SyncRequestSettings,
     limits: &MqttSettings,
 ) -> Result<SyncRequest, ApiError> {
-    let refuse = |message: &'static str| Err(ApiError::bad_request(message));
     let body = serde_json::from_str::<Loose<'_, SyncRequestBody<'_>>>(json::text_of(body)?);
     let Loose::Object(body) = body.map_err(|error| json::refusal(&error, &error))? else {
         return refuse("Request body must be a JSON object.");
     };
-    let Some(Loose::Object(request)) = body.request else {
+    let Some(Loose::Object(mut request)) = body.request else {
         return refuse("request object is required.");
     };
-    let topic = required(request.topic, "request.topic")?;
+    let topic = required(request.topic.take(), "request.topic")?;
+    request_to(&topic, request, body.timeout, body.wait_for_subscriber, settings, limits)
+        .map_err(|error| error.with_topic(&*topic))
+}
+
+fn refuse(message: &'static str) -> Result<SyncRequest, ApiError> {
+    Err(ApiError::bad_request(message))
+}
+
+fn request_to(
+    topic: &str,
+    request: DeviceRequest<'_>,
+    timeout: Option<Loose<'_>>,
+    wait_for_subscriber: Option<Loose<'_>>,
+    settings: &SyncRequestSettings,
+    limits: &MqttSettings,
+) -> Result<SyncRequest, ApiError> {
     let response_topic = required(request.response_topic, "request.response_topic")?;
     let payload = required(request.payload, "request.payload")?;
     let request_id = required(request.request_id, "request.request_id")?;
@@ -89,16 +104,16 @@ pub fn parse_sync_request(
     let encoding = PayloadEncoding::read(request.payload_encoding, "request.payload_encoding")?;
     let content_type = optional(request.content_type, "request.content_type")?;
     let client_id = optional(request.client_id, "request.client_id")?;
-    let wait_for_subscriber = message::flag(body.wait_for_subscriber, "wait_for_subscriber")?;
-    let timeout = timeout(body.timeout, settings)?;
+    let wait_for_subscriber = message::flag(wait_for_subscriber, "wait_for_subscriber")?;
+    let timeout = timeout_of(timeout, settings)?;
 
     let Some(payload) = encoding.decode(&payload) else {
         return refuse("request.payload must be valid base64 when payload_encoding is base64.");
     };
     if payload.len() > settings.max_payload_size.bytes() {
-        return refuse("request.payload exceeds max_payload_size.");
+        return Err(ApiError::too_large("request.payload exceeds max_payload_size."));
     }
-    message::check_topic(&topic, limits)?;
+    message::check_topic(topic, limits)?;
     message::check_topic(&response_topic, limits)?;
     if request_id.len() > REQUEST_ID_SIZE_MAX {
         return refuse("request.request_id must be no longer than 128 bytes.");
@@ -127,7 +142,7 @@ pub fn parse_sync_request(
     let (topic, properties) = (topic.as_bytes(), properties.as_properties());
     let message = MessageRef { topic, properties, payload: &payload, qos, ..MessageRef::default() };
     if !message::fits_a_packet(message, limits) {
-        return refuse("The request exceeds mqtt.max_packet_size.");
+        return Err(ApiError::too_large("The request exceeds mqtt.max_packet_size."));
     }
     Ok(SyncRequest {
         message: message.to_message(),
@@ -140,7 +155,10 @@ pub fn parse_sync_request(
     })
 }
 
-fn timeout(field: Option<Loose<'_>>, settings: &SyncRequestSettings) -> Result<Duration, ApiError> {
+fn timeout_of(
+    field: Option<Loose<'_>>,
+    settings: &SyncRequestSettings,
+) -> Result<Duration, ApiError> {
     let Some(field) = field else { return Ok(settings.default_timeout.0) };
     let text = field.into_text().unwrap_or_default();
     let fault = match text.parse::<Period>() {

@@ -24,6 +24,7 @@ const PLUGIN_NAME: &str = "emqx_sync_request";
 pub struct Written(Map<String, Value>);
 
 #[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with the saved settings")]
 struct Saved {
     configured: SyncRequestSettings,
     changes: Written,

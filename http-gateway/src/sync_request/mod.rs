@@ -45,7 +45,7 @@ fn admit<'a>(
     let settings = gateway.live_settings.current();
     let admit = || {
         let body = body.map_err(|error| match error.status {
-            StatusCode::PAYLOAD_TOO_LARGE => ApiError::bad_request(error.message.clone()),
+            StatusCode::PAYLOAD_TOO_LARGE => ApiError::too_large(error.message.clone()),
             _ => error.clone(),
         })?;
         let request = parse_sync_request(body, &settings.values, &gateway.options.mqtt)?;
@@ -53,6 +53,7 @@ fn admit<'a>(
         let slot = slot.ok_or_else(|| {
             let message = "Too many sync requests are waiting for responses.";
             ApiError::new(StatusCode::TOO_MANY_REQUESTS, "TOO_MANY_REQUESTS", message)
+                .with_topic(request.message.view().topic)
         })?;
         Ok((Arc::new(request), slot))
     };

@@ -9,6 +9,7 @@ use serde::Serialize;
 use crate::ApiError;
 use crate::http::{Answer, Reply};
 use crate::message::{Base64, PayloadEncoding, UserProperties};
+use crate::refusals::Refusal;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Answered<'a> {
@@ -32,10 +33,10 @@ struct DeviceReply<'a> {
 }
 
 pub fn answer(request: &SyncRequest, outcome: Outcome) -> Answer {
-    Err(match outcome {
+    let error = match outcome {
         Outcome::Reply(reply) => return Ok(answered(request, &reply)),
         Outcome::ReplyTooLarge => {
-            ApiError::bad_request("MQTT response payload exceeds max_payload_size.")
+            ApiError::too_large("MQTT response payload exceeds max_payload_size.")
         }
         Outcome::NoSubscribers => ApiError::new(
             StatusCode::NOT_FOUND,
@@ -53,10 +54,16 @@ pub fn answer(request: &SyncRequest, outcome: Outcome) -> Answer {
             "Timed out waiting for a matching MQTT response.",
         )
         .with_delivery(progress),
-        Outcome::Undeliverable(cause) => ApiError::unavailable(explain(cause)),
+        Outcome::Undeliverable(cause @ Undeliverable::Left) => {
+            ApiError::unavailable(explain(cause))
+        }
+        Outcome::Undeliverable(cause) => {
+            ApiError::unavailable(explain(cause)).refused_as(Refusal::Undeliverable)
+        }
         Outcome::Stopping => ApiError::unavailable("Sync request service is stopping."),
         Outcome::Done | Outcome::StoreFull => ApiError::internal("The shard gave no reply."),
-    })
+    };
+    Err(error.with_topic(request.message.view().topic))
 }
 
 fn answered(request: &SyncRequest, reply: &Message) -> Reply {

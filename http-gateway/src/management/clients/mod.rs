@@ -65,7 +65,7 @@ pub async fn get(exchange: Exchange) -> Answer {
 
 pub async fn subscriptions(exchange: Exchange) -> Answer {
     let found = find(&exchange, |shard, id| shard.subscriptions_of(id)).await?;
-    Ok(Reply::json(&Subscription::all(&found, exchange.node_name())))
+    Ok(Reply::json(&Subscription::all(&found, exchange.node_name())?))
 }
 
 pub async fn story(exchange: Exchange) -> Answer {
@@ -80,7 +80,7 @@ pub async fn story(exchange: Exchange) -> Answer {
     Ok(Reply::json(&Story {
         state,
         client: Client::new(client, exchange.gateway()),
-        subscriptions: Subscription::all(&subscriptions, exchange.node_name()),
+        subscriptions: Subscription::all(&subscriptions, exchange.node_name())?,
     }))
 }
 

@@ -14,7 +14,7 @@ use super::{Client, at_home};
 use crate::ApiError;
 use crate::http::{Answer, Exchange};
 use crate::management::Time;
-use crate::management::listing::{self, Pager, STEPS_MAX, passes};
+use crate::management::listing::{self, Pager, passes};
 
 /// A ranking is held whole until its scan ends.
 const RANKED_MAX: u64 = 1000;
@@ -107,8 +107,12 @@ impl ClientQuery {
     ) -> Result<(), Stopped> {
         if self.clientid.is_empty() {
             let step: listing::Step<_> =
-                |shard, at, visit| shard.scan_clients(at, STEPS_MAX, visit);
-            return listing::scan(control, step, move |client| self.admits(client), take).await;
+                |shard, at, count, visit| shard.scan_clients(at, count, visit);
+            let size = |client: &ClientInfo| {
+                client.client_id.len() + client.username.as_deref().map_or(0, str::len)
+            };
+            return listing::scan(control, step, size, move |client| self.admits(client), take)
+                .await;
         }
         for client_id in &self.clientid {
             let client = at_home(control, client_id, |shard, id| shard.client(id)).await?;
@@ -124,7 +128,7 @@ pub async fn list(exchange: Exchange) -> Answer {
     let (query, mut pager) = (exchange.query::<ClientQuery>()?, Pager::new(&exchange)?);
     let (control, page_end) = (exchange.control(), pager.end());
     if !passes(query.node.as_deref(), exchange.node_name()) {
-        return Ok(pager.finish(None));
+        return pager.finish(None);
     }
     let total = if query.has_filter() {
         None
@@ -134,7 +138,7 @@ pub async fn list(exchange: Exchange) -> Answer {
     let mut offer = |client| pager.offer(|| Client::new(client, exchange.gateway()));
     let Some(ranking) = query.sort_by else {
         query.run(control, offer).await?;
-        return Ok(pager.finish(total));
+        return pager.finish(total);
     };
 
     if page_end > RANKED_MAX {
@@ -156,5 +160,5 @@ pub async fn list(exchange: Exchange) -> Answer {
     };
     query.run(control, rank).await?;
     let _ = leaders.into_values().try_for_each(&mut offer);
-    Ok(pager.finish(Some(seen_count)))
+    pager.finish(Some(seen_count))
 }
