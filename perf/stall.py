@@ -32,11 +32,11 @@ class Case:
     has_expressions: bool = False
 
 
-def filled(entries: Iterable[bytes], size_max: int = BODY_BYTES_MAX) -> bytes:
+def filled(entries: Iterable[bytes]) -> bytes:
     """As many as fit into one packet."""
     body = bytearray()
     for entry in entries:
-        if len(body) + len(entry) > size_max:
+        if len(body) + len(entry) > BODY_BYTES_MAX:
             break
         body += entry
     return bytes(body)
@@ -52,8 +52,8 @@ def unsubscribe(filters: Iterable[str]) -> bytes:
     return mqtt.packet(0xA2, b"\0\1\0" + filled(mqtt.text(text.encode()) for text in filters))
 
 
-def publish(topic: str, properties: bytes = b"", payload: bytes = b"x", first_byte: int = 0x34) -> bytes:
-    return mqtt.packet(first_byte, mqtt.text(topic.encode()) + b"\0\1" + mqtt.packet(0, properties)[1:] + payload)
+def publish(topic: str, properties: bytes = b"", payload: bytes = b"x") -> bytes:
+    return mqtt.packet(0x34, mqtt.text(topic.encode()) + b"\0\1" + mqtt.packet(0, properties)[1:] + payload)
 
 
 def numbered(pattern: str, count: int = 10_000) -> list[str]:
@@ -70,7 +70,7 @@ def cases() -> Iterator[Case]:
     mixed = ["/".join("+a"[number >> level % 13 & 1] for level in range(128)) for number in range(8000)]
     clauses = numbered("t?" + "&".join(f"k{key}>-{{0}}" for key in range(32)), 2500)
     groups = numbered("$share/{}/t")
-    pairs = (b"\x26" + mqtt.text(b"%x" % (number * 40503 % 2**20)) + b"\0\0" for number in itertools.count())
+    pairs = b"".join(b"\x26" + mqtt.text(b"%096x" % (number * 40503 % 2**20)) + b"\0\0" for number in range(10_000))
     keys = b"".join(b"\x26" + mqtt.text(b"k%d" % key) + mqtt.text(b"1") for key in range(32))
     end_session = b"\xe0\x07\0\x05\x11\0\0\0\0"
     yield Case("SUBSCRIBE of one filter, repeated", subscribe(itertools.repeat("a")))
@@ -88,7 +88,7 @@ def cases() -> Iterator[Case]:
     yield Case("PUBLISH through mixed wildcards", publish("/".join("a" * 128)), in_packets(mixed))
     yield Case("PUBLISH to shared groups", publish("t", payload=bytes(4000)), subscribe(groups))
     yield Case("PUBLISH through long expressions", publish("t", keys), subscribe(clauses), True)
-    yield Case("PUBLISH of User Properties", publish("t", filled(pairs)), subscribe(["t?k=1"]), True)
+    yield Case("PUBLISH of User Properties", publish("t", pairs), subscribe(["t?k=1"]), True)
 
 
 def send_and_wait(client: socket.socket, packets: bytes) -> None:

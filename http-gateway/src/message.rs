@@ -176,6 +176,7 @@ impl UserProperties {
         size_max: usize,
         limits: &MqttSettings,
     ) -> Result<(), ApiError> {
+        let mut count = 0;
         let end_max = list.as_properties().as_bytes().len() + size_max;
         for (name, value) in &self.0 {
             let name = property_text(name, "The name of a user property", limits)?;
@@ -184,6 +185,9 @@ impl UserProperties {
                 PropertyValue::Many(values) => values,
                 PropertyValue::Number(number) => &[number.to_string()],
             };
+            count += values.len();
+            let verdict = limits.strictness().check_user_property_count(count);
+            verdict.map_err(|fault| refusal("user_properties", fault))?;
             for value in values {
                 list.user_property(
                     name,

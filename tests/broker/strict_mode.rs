@@ -13,17 +13,19 @@ fn messages() -> Vec<Message> {
     let in_properties = [
         plain().user_property("key", "two\nlines"),
         plain().user_property("\u{FEFF}key", "value"),
+        (0..=10_000).fold(plain(), |message, _| message.user_property("", "")),
         plain().with_bytes(PropertyId::ContentType, "text\u{85}"),
         plain().with_bytes(PropertyId::ResponseTopic, "reply\u{1}"),
     ];
     in_topics.into_iter().chain(in_properties).collect()
 }
 
-fn publications() -> [Value; 4] {
+fn publications() -> [Value; 5] {
     let with = |properties| json!({"topic": "t", "payload": "x", "properties": properties});
     [
         json!({"topic": "t\u{1}", "payload": "x"}),
         with(json!({"user_properties": {"key": "two\nlines"}})),
+        with(json!({"user_properties": {"key": vec![""; 10_001]}})),
         with(json!({"content_type": "text\u{85}"})),
         with(json!({"response_topic": "reply\u{FEFF}"})),
     ]

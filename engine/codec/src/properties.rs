@@ -227,7 +227,7 @@ fn check(mut reader: Reader<'_>, place: u16, strictness: Strictness) -> Result<(
     use PropertyId::*;
     let repeatable =
         UserProperty.bit() | if place == place::PUBLISH { SubscriptionIdentifier.bit() } else { 0 };
-    let mut seen = 0;
+    let (mut seen, mut pair_count) = (0, 0);
     while !reader.is_empty() {
         let (id, value) = read_property(&mut reader, |reader| reader.property_text(strictness))?;
         let (kind, places) = id.definition();
@@ -250,10 +250,11 @@ fn check(mut reader: Reader<'_>, place: u16, strictness: Strictness) -> Result<(
                 return Err(Violation::protocol("the response topic is not a topic name"));
             }
             (ResponseTopic, Value::Bytes(name)) => strictness.check_response_topic_depth(name)?,
+            (UserProperty, _) => pair_count += 1,
             _ => {}
         }
     }
-    Ok(())
+    strictness.check_user_property_count(pair_count)
 }
 
 /// Properties being put together.

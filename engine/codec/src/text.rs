@@ -43,6 +43,18 @@ impl Strictness {
         Ok(())
     }
 
+    /// Paho for Python takes time that grows with the square of their number: seconds at 40,000.
+    #[inline]
+    pub fn check_user_property_count(self, count: usize) -> Result<(), Violation> {
+        const COUNT_MAX: usize = 10_000;
+        if self == Self::Strict && count > COUNT_MAX {
+            return Err(Violation::protocol(
+                "a message has more than 10,000 User Properties, which mqtt.strict_mode refuses",
+            ));
+        }
+        Ok(())
+    }
+
     /// Whether a message that was valid when it came would be accepted now.
     pub fn admits(self, topic: &[u8], properties: Properties<'_>) -> bool {
         topic::check_name(topic, self).and(properties.check_as_published(self)).is_ok()
