@@ -8,6 +8,7 @@ use std::str::FromStr;
 
 use libfuzzer_sys::fuzz_target;
 use ringmq_access::{AccessSettings, Identity, PasswordFile, Policy};
+use ringmq_fuzz as _;
 use ringmq_http_gateway::ApiKeys;
 use ringmq_model::{ByteSize, Period};
 use tempfile::NamedTempFile;

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use libfuzzer_sys::fuzz_target;
+use ringmq_fuzz as _;
 use ringmq_matching::{Expression, Facts, PredicateIndex};
 
 const CLAUSES_MAX: usize = 8;

@@ -80,6 +80,7 @@ impl<'a> Source<'a> {
         let username = self.input.arbitrary::<bool>()?.then_some(self.text()?);
         let may_have_password = username.is_some() || self.version.is_v5();
         let connect = Connect {
+            is_bridge: !self.version.is_v5() && self.input.arbitrary()?,
             version: self.version,
             clean_start: self.input.arbitrary()?,
             keep_alive_seconds: self.input.arbitrary()?,

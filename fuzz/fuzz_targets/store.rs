@@ -14,6 +14,7 @@ mod disk {
 
 use disk::changes::{ChangeWriter, read_changes};
 use libfuzzer_sys::fuzz_target;
+use ringmq_fuzz as _;
 use ringmq_model::storage::Change;
 
 fn read(record: &[u8]) -> Option<Vec<Change>> {

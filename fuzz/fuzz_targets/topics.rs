@@ -8,6 +8,7 @@ use std::ops::ControlFlow;
 
 use libfuzzer_sys::fuzz_target;
 use ringmq_codec::topic::{check_filter, check_name};
+use ringmq_fuzz as _;
 use ringmq_matching::{FilterMap, TopicMap, filter_covers, filter_matches};
 
 /// MQTT 5, section 4.7, sharing no code with the broker.
@@ -60,7 +61,10 @@ fuzz_target!(|input: (u8, &str)| {
                 filters.insert(line);
             }
         }
-        if !line.is_empty() && check_name(bytes, ringmq_codec::Strictness::Lenient).is_ok() && topics.insert(line) {
+        if !line.is_empty()
+            && check_name(bytes, ringmq_codec::Strictness::Lenient).is_ok()
+            && topics.insert(line)
+        {
             topic_map.insert(bytes, line);
         }
     }

@@ -1,5 +1,7 @@
 //! What several targets share.
 
+pub mod loads;
+
 use arbitrary::Arbitrary;
 use ringmq_codec::{Frame, PACKET_SIZE_MAX, Packet, QoS, Version};
 

@@ -1,24 +1,30 @@
 //! Packets, garbage, calls, time and restarts into one to three shards. All that they send must
-//! decode, and once every client is gone they must hold nothing.
+//! decode, its cost must be in proportion, and once every client is gone they must hold nothing.
 
 #![no_main]
 
+mod bulk;
 mod client;
+mod cost;
 mod script;
 mod world;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use libfuzzer_sys::fuzz_target;
 use ringmq_broker::Shard;
 use ringmq_codec::{Ack, AckKind, Packet, ReasonCode};
-use ringmq_model::{Call, Gauge, ShardId, Timestamp};
+use ringmq_model::{Call, Clocks, Gauge, ShardId, Timestamp, WallTime};
 use ringmq_store::MemoryStore;
 
 use crate::script::{Limits, SOCKET_COUNT, Script, Socket, Step, Then};
 use crate::world::World;
 
-const START: Timestamp = Timestamp(1_000_000_000_000);
+const START_MILLISECONDS: u64 = 1_000_000_000_000;
+/// A script ends early at either of these, so that no input is slow.
+const BULK_STEPS_MAX: usize = 4;
+const TRAFFIC_BYTES_MAX: usize = 1 << 20;
 /// Longer than any request or pause.
 const LONG_WAIT_MILLISECONDS: u64 = 1_000_000;
 
@@ -31,8 +37,8 @@ fn take_step(world: &mut World, step: Step<'_>, limits: Limits) {
         Step::Connect(socket, login) => world.connect(socket.0, &login),
         Step::Subscribe(socket, wish) => world.send(socket.0, |version| wish.encode(version)),
         Step::Unsubscribe(socket, filter) => send_packet(world, socket, filter.unsubscribe()),
-        Step::Publish(socket, publication, burst) => world.send(socket.0, |version| {
-            (0..[1, 2, 6][burst.0]).flat_map(|number| publication.encode(version, number)).collect()
+        Step::Publish(socket, publication, burst) => world.send_many(socket.0, |version| {
+            (0..[1, 2, 6][burst.0]).map(|number| publication.encode(version, number)).collect()
         }),
         Step::Acknowledge { socket, which, refuses } => {
             let client = world.sockets[socket.0].as_mut();
@@ -56,6 +62,10 @@ fn take_step(world: &mut World, step: Step<'_>, limits: Limits) {
             world.send(socket.0, |version| script::disconnect(version, keeps_will, expiry));
         }
         Step::Garbage(socket, noise) => world.send(socket.0, |_| noise.0.to_vec()),
+        Step::Bulk(socket, bulk) => {
+            world.meter.note_input(bulk.aliased_bytes());
+            world.send_many(socket.0, |version| bulk.encode(version));
+        }
         Step::HangUp(socket) => world.hang_up(socket.0),
         Step::ToggleStall(socket) => {
             world.sockets[socket.0].iter_mut().for_each(|client| client.is_stalled ^= true);
@@ -73,14 +83,16 @@ fn take_step(world: &mut World, step: Step<'_>, limits: Limits) {
         Step::AbandonCall(which) => world.abandon_call(which.0),
         Step::Kick(client_id) => {
             let home = world.setup.topology.home_of(client_id.0).index();
-            world.shards[home].kick(client_id.0);
+            world.on_shard(home, |shard| shard.kick(client_id.0));
             world.call(home, Call::Sync);
         }
         Step::DeleteRetained(topic) => {
-            world.shards[ShardId::KEEPER.index()].delete_retained(topic.0.as_bytes());
+            world.on_shard(ShardId::KEEPER.index(), |it| it.delete_retained(topic.0.as_bytes()));
             world.call(ShardId::KEEPER.index(), Call::Sync);
         }
         Step::Wait(time) => world.wait(time.0),
+        Step::Pause(time) => world.advance_clocks(time.0, 0, Duration::ZERO),
+        Step::SetWallClock(step) => world.advance_clocks(0, step.0, Duration::ZERO),
         Step::DeliverBatch { from, to } => _ = world.deliver_batch(from.0, to.0),
         Step::SyncOneCommit => _ = world.sync_one_commit(),
         Step::ToggleStoreFull => world.set_store_full(!world.is_store_full),
@@ -89,7 +101,8 @@ fn take_step(world: &mut World, step: Step<'_>, limits: Limits) {
                 stop(world);
             }
             let store = std::mem::take(&mut world.store);
-            *world = World::new(1 + other_shards.0, limits, store, world.now);
+            let clocks = Clocks::start(world.clocks.steady, world.clocks.wall);
+            *world = World::new(1 + other_shards.0, limits, store, clocks);
         }
     }
 }
@@ -101,9 +114,10 @@ fn assert_all_ends(world: &mut World) {
 }
 
 fn stop(world: &mut World) {
-    world.shards.iter_mut().for_each(Shard::handle_stop);
+    world.on_all_shards(Shard::handle_stop);
     assert_all_ends(world);
     assert!(world.shards.iter().all(Shard::is_settled), "a shard does not settle");
+    world.meter.assert_in_proportion(&world.shards);
 }
 
 fn wind_down(world: &mut World) {
@@ -117,11 +131,11 @@ fn wind_down(world: &mut World) {
         }
     }
     assert_all_ends(world);
-    for shard in &mut world.shards {
+    world.on_all_shards(|shard| {
         let mut client_ids = Vec::new();
         shard.scan_clients(0, usize::MAX, |client| client_ids.push(client.client_id));
         client_ids.iter().for_each(|client_id| assert!(shard.kick(client_id)));
-    }
+    });
     assert_all_ends(world);
     for (gauge, value) in world.shards.iter().flat_map(|it| Vec::from_iter(it.gauges().iter())) {
         assert!(value == 0 || gauge == Gauge::Retained, "{gauge:?} is left at {value}");
@@ -135,8 +149,14 @@ fn wind_down(world: &mut World) {
 
 fuzz_target!(|script: Script<'_>| {
     let Script { other_shards, limits, steps } = script;
-    let mut world = World::new(1 + other_shards.0, limits, MemoryStore::default(), START);
+    let clocks = Clocks::start(Timestamp(START_MILLISECONDS), WallTime(START_MILLISECONDS));
+    let mut world = World::new(1 + other_shards.0, limits, MemoryStore::default(), clocks);
+    let mut bulk_steps = 0;
     for (step, then) in steps {
+        bulk_steps += usize::from(matches!(step, Step::Bulk(..)));
+        if bulk_steps > BULK_STEPS_MAX || world.meter.bytes() > TRAFFIC_BYTES_MAX {
+            break;
+        }
         take_step(&mut world, step, limits);
         match then {
             Then::Settle => world.settle(),

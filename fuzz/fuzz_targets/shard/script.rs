@@ -15,6 +15,8 @@ use ringmq_model::{
     SyncRequest,
 };
 
+use crate::bulk::Bulk;
+
 pub const SOCKET_COUNT: usize = 4;
 
 one_of!(Socket: usize = &[0, 1, 2, 3]);
@@ -23,9 +25,10 @@ one_of!(Dialect: Version = VERSIONS);
 one_of!(Level: QoS = QOS_LEVELS);
 one_of!(Seconds: u32 = &[0, 1, 5, 100, u32::MAX]);
 one_of!(Milliseconds: u64 = &[1, 600, 1600, 6000, 200_000]);
+one_of!(ClockStep: i64 = &[-3_600_000, -2000, 2000, 3_600_000]);
 one_of!(Size: usize = &[1, 0, 40, 300, 1500]);
 one_of!(ClientId: &'static str = &["a", "b", "c", "d", "e", ""]);
-one_of!(Topic: &'static str = &["t", "t/1", "t/2", "r", "$SYS/t", "$t", ""]);
+one_of!(Topic: &'static str = &["t", "t/1", "t/2", "r", "$SYS/t", "$t", "", "t/\u{1}"]);
 one_of!(Filter: &'static str = &[
     "t", "#", "t/+", "t/#", "t/1", "r", "$SYS/#", "$share/g/t", "$share/g/#", "$share/h/t/+",
     "$queue/t", "t?k=1", "#?k>0&k<2", "$share/g/t?k=1", "t?", "t/#/t",
@@ -65,7 +68,9 @@ pub struct Limits {
     queue_len: bool,
     rate: bool,
     subscriptions: bool,
+    subscription_cost: bool,
     hashes_client_ids: bool,
+    is_lenient: bool,
 }
 
 /// How far the broker gets before the next step.
@@ -101,6 +106,7 @@ pub enum Step<'a> {
         expiry: Option<Seconds>,
     },
     Garbage(Socket, Noise<'a>),
+    Bulk(Socket, Bulk),
     HangUp(Socket),
     /// Stops or resumes taking what the broker sends.
     ToggleStall(Socket),
@@ -110,6 +116,9 @@ pub enum Step<'a> {
     Kick(ClientId),
     DeleteRetained(Topic),
     Wait(Milliseconds),
+    /// Time passes while the process stands still.
+    Pause(Milliseconds),
+    SetWallClock(ClockStep),
     DeliverBatch {
         from: Few,
         to: Few,
@@ -155,6 +164,7 @@ pub struct Publication {
 #[derive(Arbitrary, Debug)]
 pub struct Login {
     pub version: Dialect,
+    is_bridge: bool,
     client_id: ClientId,
     clean_start: bool,
     keep_alive: Seconds,
@@ -191,6 +201,7 @@ impl Limits {
     pub fn settings(self) -> MqttSettings {
         let mut settings = MqttSettings {
             subscription_message_filter: Switch::Enable,
+            strict_mode: !self.is_lenient,
             max_topic_alias: 2,
             max_mqueue_len: self.queue_len.then_some(2),
             max_publish_rate: NonZeroU32::new(2).filter(|_| self.rate),
@@ -210,6 +221,9 @@ impl Limits {
         if self.subscriptions {
             settings.max_subscriptions = 2;
         }
+        if self.subscription_cost {
+            (settings.max_subscription_memory, settings.max_wildcard_levels) = (ByteSize(1500), 3);
+        }
         if self.hashes_client_ids {
             settings.shared_subscription_strategy = SharedStrategy::HashClientid;
         }
@@ -226,6 +240,7 @@ impl Limits {
             tuning.page_bytes = 100;
             tuning.shared_payload_bytes_min = 200;
             tuning.burst_subscribers_min = 1;
+            tuning.work_per_read = 60;
         }
         tuning
     }
@@ -310,6 +325,7 @@ impl Login {
             (content, list)
         });
         let connect = Connect {
+            is_bridge: self.is_bridge && !self.version.0.is_v5(),
             clean_start: self.clean_start,
             keep_alive_seconds: self.keep_alive.0 as u16,
             properties: own.as_properties(),

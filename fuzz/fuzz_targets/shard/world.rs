@@ -2,24 +2,22 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use ringmq_access::Identity;
 use ringmq_broker::{Batch, Effect, Hello, Setup, Shard, Topology};
 use ringmq_codec::Version;
 use ringmq_fuzz::decode_all;
 use ringmq_model::storage::{Commit, StoreEvent};
-use ringmq_model::{Call, CallId, Clocks, ConnectionId, Endpoint, ListeningTime, ShardId, Timestamp, WallTime};
+use ringmq_model::{Call, CallId, Clocks, ConnectionId, Endpoint, ShardId, WallTime};
 use ringmq_store::MemoryStore;
 
 use crate::client::Client;
+use crate::cost::Meter;
 use crate::script::{Limits, Login, SOCKET_COUNT};
 
 /// Far more than any script needs, unless shards keep each other busy for ever.
-const TURNS_MAX: usize = 20_000;
-
-fn clocks_at(steady: Timestamp) -> Clocks {
-    Clocks { steady, wall: WallTime(steady.0), listening: ListeningTime(steady.0) }
-}
+const TURNS_MAX: usize = 200_000;
 
 pub struct World {
     pub setup: Setup,
@@ -30,7 +28,8 @@ pub struct World {
     pub sockets: [Option<Client>; SOCKET_COUNT],
     /// Unanswered calls, and their shards.
     pub calls: BTreeMap<CallId, usize>,
-    pub now: Timestamp,
+    pub clocks: Clocks,
+    pub meter: Meter,
     links: BTreeMap<(usize, usize), VecDeque<Batch>>,
     unsynced: VecDeque<(usize, Commit)>,
     abandoned: Vec<CallId>,
@@ -38,7 +37,7 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(shard_count: usize, limits: Limits, store: MemoryStore, now: Timestamp) -> Self {
+    pub fn new(shard_count: usize, limits: Limits, store: MemoryStore, clocks: Clocks) -> Self {
         let setup = Setup {
             topology: Topology::new(shard_count, 1),
             settings: limits.settings(),
@@ -48,15 +47,18 @@ impl World {
             tuning: limits.tuning(),
         };
         let recovered = store.recover();
-        let start = |id| Shard::new(ShardId(id as u8), setup.clone(), &recovered, clocks_at(now));
+        let mut meter = Meter::default();
+        meter.note_recovered(&recovered);
+        let start = |id| Shard::new(ShardId(id as u8), setup.clone(), &recovered, clocks);
         Self {
-            shards: (0..shard_count).map(start).collect(),
+            shards: meter.measure(|| (0..shard_count).map(start).collect()),
             setup,
             store,
             is_store_full: false,
             sockets: Default::default(),
             calls: BTreeMap::new(),
-            now,
+            clocks,
+            meter,
             links: BTreeMap::new(),
             unsynced: VecDeque::new(),
             abandoned: Vec::new(),
@@ -64,9 +66,24 @@ impl World {
         }
     }
 
+    pub fn on_shard<T>(&mut self, shard: usize, call: impl FnOnce(&mut Shard) -> T) -> T {
+        self.meter.measure(|| call(&mut self.shards[shard]))
+    }
+
+    pub fn on_all_shards(&mut self, call: impl FnMut(&mut Shard)) {
+        self.meter.measure(|| self.shards.iter_mut().for_each(call));
+    }
+
     pub fn wait(&mut self, milliseconds: u64) {
-        self.now.0 += milliseconds;
-        self.shards.iter_mut().for_each(|shard| shard.handle_time(clocks_at(self.now)));
+        self.advance_clocks(milliseconds, 0, Duration::MAX);
+    }
+
+    pub fn advance_clocks(&mut self, milliseconds: u64, wall_step: i64, sleep_max: Duration) {
+        let (mut clocks, elapsed) = (self.clocks, Duration::from_millis(milliseconds));
+        let wall = WallTime(clocks.wall.0.saturating_add_signed(wall_step));
+        clocks.advance(clocks.steady + elapsed, wall + elapsed, sleep_max);
+        self.clocks = clocks;
+        self.on_all_shards(|shard| shard.handle_time(clocks));
     }
 
     pub fn connect(&mut self, socket: usize, login: &Login) {
@@ -74,8 +91,11 @@ impl World {
             return;
         }
         self.serial += 1;
-        let fresh_id = || format!("fresh{}", self.now.0 + self.serial);
-        match Hello::read(&login.encode(), &self.setup.settings, fresh_id) {
+        let fresh_id = || format!("fresh{}", self.clocks.steady.0 + self.serial);
+        let bytes = login.encode();
+        self.meter.note_input(bytes.len());
+        self.meter.note_message(bytes.len());
+        match self.meter.measure(|| Hello::read(&bytes, &self.setup.settings, fresh_id)) {
             Err(refusal) => drop(decode_all(&refusal.reply, login.version.0)),
             Ok(hello) => {
                 let (hello, _) = hello.expect("the CONNECT is whole");
@@ -86,22 +106,30 @@ impl World {
                 let client = Client::new(shard, login.version.0, login.packet_size_max());
                 self.sockets[socket] = Some(client);
                 let id = ConnectionId(socket as u32);
-                self.shards[shard].handle_connect(id, hello, identity, endpoint);
+                self.on_shard(shard, |it| it.handle_connect(id, hello, identity, endpoint));
             }
         }
     }
 
     pub fn send(&mut self, socket: usize, encode: impl FnOnce(Version) -> Vec<u8>) {
+        self.send_many(socket, |version| vec![encode(version)]);
+    }
+
+    /// The packets arrive in one read.
+    pub fn send_many(&mut self, socket: usize, encode: impl FnOnce(Version) -> Vec<Vec<u8>>) {
         if let Some(client) = self.sockets[socket].as_ref().filter(|client| !client.has_hung_up) {
-            let bytes = encode(client.version);
-            self.shards[client.shard].handle_bytes(ConnectionId(socket as u32), &bytes);
+            let (shard, packets) = (client.shard, encode(client.version));
+            packets.iter().for_each(|packet| self.meter.note_message(packet.len()));
+            let bytes = packets.concat();
+            self.on_shard(shard, |it| it.handle_bytes(ConnectionId(socket as u32), &bytes));
         }
     }
 
     pub fn hang_up(&mut self, socket: usize) {
         if let Some(client) = self.sockets[socket].as_mut().filter(|client| !client.has_hung_up) {
             client.has_hung_up = true;
-            self.shards[client.shard].handle_closed(ConnectionId(socket as u32));
+            let shard = client.shard;
+            self.on_shard(shard, |it| it.handle_closed(ConnectionId(socket as u32)));
         }
     }
 
@@ -109,43 +137,56 @@ impl World {
         self.serial += 1;
         let (id, shard) = (CallId(self.serial), shard % self.shards.len());
         self.calls.insert(id, shard);
-        self.shards[shard].handle_call(id, call);
+        let bytes = match &call {
+            Call::Sync => 0,
+            Call::Request(request) => request.message.size(),
+            Call::Publish { message, .. } => message.size(),
+        };
+        self.meter.note_input(bytes);
+        self.meter.note_message(bytes);
+        self.on_shard(shard, |it| it.handle_call(id, call));
     }
 
     pub fn abandon_call(&mut self, which: usize) {
         if let Some((&id, &shard)) = self.calls.iter().nth(which) {
             self.calls.remove(&id);
             self.abandoned.push(id);
-            self.shards[shard].handle_hangup(id);
+            self.on_shard(shard, |it| it.handle_hangup(id));
         }
     }
 
     pub fn set_store_full(&mut self, is_full: bool) {
         self.is_store_full = is_full;
-        self.shards.iter_mut().for_each(|shard| shard.handle_store(StoreEvent::Full(is_full)));
+        self.on_all_shards(|shard| shard.handle_store(StoreEvent::Full(is_full)));
     }
 
     /// Whether there was a batch.
     pub fn deliver_batch(&mut self, from: usize, to: usize) -> bool {
         let batch = self.links.get_mut(&(from, to)).and_then(VecDeque::pop_front);
-        batch.map(|batch| self.shards[to].handle_batch(ShardId(from as u8), batch)).is_some()
+        batch
+            .map(|batch| self.on_shard(to, |it| it.handle_batch(ShardId(from as u8), batch)))
+            .is_some()
     }
 
     /// Whether there was a commit.
     pub fn sync_one_commit(&mut self) -> bool {
         let Some((shard, commit)) = self.unsynced.pop_front() else { return false };
         commit.changes.iter().for_each(|change| self.store.apply(change));
-        self.shards[shard].handle_store(StoreEvent::Synced(commit.number));
+        self.on_shard(shard, |it| it.handle_store(StoreEvent::Synced(commit.number)));
         for fetch in &commit.fetches {
-            self.shards[shard].handle_store(self.store.fetch(fetch));
+            let page = self.store.fetch(fetch);
+            self.meter.note_store_event(&page);
+            self.on_shard(shard, |it| it.handle_store(page));
         }
         true
     }
 
     pub fn turn(&mut self) {
         for shard in 0..self.shards.len() {
-            self.shards[shard].finish_turn();
-            while let Some(effect) = self.shards[shard].poll_effect() {
+            self.on_shard(shard, Shard::finish_turn);
+            self.meter.note_turn(&self.shards[shard]);
+            while let Some(effect) = self.on_shard(shard, Shard::poll_effect) {
+                self.meter.note_effect(&effect);
                 self.carry_out(shard, effect);
             }
         }
@@ -154,7 +195,8 @@ impl World {
     pub fn settle(&mut self) {
         for _ in 0..TURNS_MAX {
             self.turn();
-            let is_due = |shard: &Shard| shard.deadline().is_some_and(|at| at <= self.now);
+            let is_due =
+                |shard: &Shard| shard.deadline().is_some_and(|at| at <= self.clocks.steady);
             let mut is_busy = self.shards.iter().any(is_due);
             for (from, to) in Vec::from_iter(self.links.keys().copied()) {
                 is_busy |= self.deliver_batch(from, to);
@@ -174,7 +216,8 @@ impl World {
             if let Some(client) = client.as_mut().filter(|client| !client.is_stalled)
                 && let Some(spent) = client.sending.take()
             {
-                self.shards[client.shard].handle_sent(ConnectionId(socket as u32), spent);
+                let shard = &mut self.shards[client.shard];
+                self.meter.measure(|| shard.handle_sent(ConnectionId(socket as u32), spent));
                 has_completed = true;
             }
         }
