@@ -1,6 +1,8 @@
 //! SUBSCRIBE and UNSUBSCRIBE (3.8, 3.10), entry by entry. A long one is spread over several turns.
 
-use ringmq_codec::{Packet, PropertyId, ReasonCode, SubAck, Subscribe, Unsubscribe, Violation};
+use ringmq_codec::{
+    Packet, PacketId, PropertyId, ReasonCode, SubAck, Subscribe, Unsubscribe, Violation,
+};
 use ringmq_model::Counter;
 
 use super::Shard;
@@ -21,14 +23,36 @@ impl Shard {
         if filters.any(|(text, options)| options.no_local && text.starts_with(SHARE_PREFIX)) {
             return Err(Violation::protocol("No Local is set on a shared subscription")); // [MQTT-3.8.3-4]
         }
+        self.check_codes_fit(id, subscribe.filters.len())?;
         let identifier = subscribe.properties.integer(PropertyId::SubscriptionIdentifier);
         self.work_on_filters(id, FilterList::of_subscribe(subscribe, identifier));
         Ok(())
     }
 
-    pub(super) fn handle_unsubscribe(&mut self, id: SessionId, unsubscribe: &Unsubscribe<'_>) {
+    pub(super) fn handle_unsubscribe(
+        &mut self,
+        id: SessionId,
+        unsubscribe: &Unsubscribe<'_>,
+    ) -> Result<(), Violation> {
         self.commons.count(Counter::Unsubscribes);
+        self.check_codes_fit(id, unsubscribe.filters.len())?;
         self.work_on_filters(id, FilterList::of_unsubscribe(unsubscribe));
+        Ok(())
+    }
+
+    /// The answer has a code for each entry, and may not be too large for the client [MQTT-3.1.2-24].
+    fn check_codes_fit(&mut self, id: SessionId, count: usize) -> Result<(), Violation> {
+        let connection = self.sessions[id].connected();
+        let codes = vec![ReasonCode::SUCCESS; count];
+        let ack = SubAck { id: PacketId::FIRST, properties: Default::default(), codes };
+        if Packet::SubAck(ack).to_vec(connection.version).len()
+            > connection.packet_size_max as usize
+        {
+            let reason = "the answer to so many topic filters would exceed the client's \
+                          Maximum Packet Size; send fewer in each packet";
+            return Err(Violation::new(ReasonCode::PACKET_TOO_LARGE, reason));
+        }
+        Ok(())
     }
 
     /// Goes as far as the work budget allows, and leaves the rest with the connection.

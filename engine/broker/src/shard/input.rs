@@ -136,7 +136,7 @@ impl Shard {
                 request_ack.into_iter().for_each(|ack| self.handle_request_ack(ack));
             }
             Packet::Subscribe(subscribe) => self.handle_subscribe(id, &subscribe)?,
-            Packet::Unsubscribe(unsubscribe) => self.handle_unsubscribe(id, &unsubscribe),
+            Packet::Unsubscribe(unsubscribe) => self.handle_unsubscribe(id, &unsubscribe)?,
             Packet::PingReq => {
                 connection.write(&mut self.commons, |out| Packet::PingResp.encode(version, out))
             }

@@ -122,3 +122,17 @@ fn small_packets_that_cost_much_are_spread_over_turns() {
         assert_eq!(cluster.counters()[Counter::Qos0Received], 101);
     }
 }
+
+#[test]
+fn a_subscribe_whose_answer_would_be_too_large_for_its_client_closes_it_and_changes_nothing() {
+    let mut cluster = cluster();
+    let small = login(&cluster, 1, "small").with(PropertyId::MaximumPacketSize, 100).lasting(60);
+    let small = cluster.join(&small);
+    assert_eq!(
+        granted_count(&mut cluster, small, &filters(95, |number| format!("a/{number}"))),
+        95
+    );
+    send_subscribe(&mut cluster, small, &filters(96, |number| format!("b/{number}")));
+    assert_eq!(cluster.read(small), [Seen::Disconnect(ReasonCode::PACKET_TOO_LARGE), Seen::Closed]);
+    assert_eq!(cluster.gauges()[Gauge::Subscriptions], 95);
+}
