@@ -1,6 +1,6 @@
 //! The trie of filters that hold a wildcard.
 //!
-//! Nodes lie in one slab and their literal edges in one hash table, so a node owns no collection
+//! Nodes lie in one slab and their branching edges in one hash table, so a node owns no collection
 //! and nothing here recurses. Values have a slab of their own, as most nodes have none.
 
 use std::num::NonZeroU32;
@@ -37,11 +37,20 @@ enum Ending {
     AllLevels,
 }
 
+/// A node's children whose level is not `+`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Literals {
+    /// A lone child needs no hashing, which keeps a deep filter cheap to add, match and remove.
+    One(Slot),
+    /// How many are in the table of edges.
+    Hashed(u32),
+}
+
 #[derive(Debug)]
 struct Node {
     parent: Slot,
     level: SmallVec<[u8; 16]>,
-    literal_children: u32,
+    literals: Literals,
     one_level_child: Option<Slot>,
     /// Indexed by [`Ending`].
     values: [Option<Slot>; 2],
@@ -50,12 +59,18 @@ struct Node {
 impl Node {
     fn new(parent: Slot, level: &[u8]) -> Self {
         let level = level.into();
-        Self { parent, level, literal_children: 0, one_level_child: None, values: [None; 2] }
+        Self {
+            parent,
+            level,
+            literals: Literals::Hashed(0),
+            one_level_child: None,
+            values: [None; 2],
+        }
     }
 
     #[inline]
     fn has_children(&self) -> bool {
-        self.literal_children > 0 || self.one_level_child.is_some()
+        self.literals != Literals::Hashed(0) || self.one_level_child.is_some()
     }
 
     #[inline]
@@ -67,7 +82,7 @@ impl Node {
 #[derive(Debug)]
 pub(crate) struct WildcardTrie<T> {
     nodes: Slab<Node>,
-    /// Every node with a literal level, found by its [`Node::edge`].
+    /// The children of nodes with [`Literals::Hashed`], each found by its [`Node::edge`].
     edges: HashTable<Slot>,
     hasher: RandomState,
     values: Slab<T>,
@@ -175,24 +190,39 @@ impl<T> WildcardTrie<T> {
 
     #[inline]
     fn literal_child(&self, parent: Slot, level: &[u8]) -> Option<Slot> {
-        if self.nodes[parent.index()].literal_children == 0 {
-            return None;
-        }
         let edge = (parent, level);
         let is_edge = |child: &Slot| self.nodes[child.index()].edge() == edge;
-        self.edges.find(self.hasher.hash_one(edge), is_edge).copied()
+        match self.nodes[parent.index()].literals {
+            Literals::One(child) => Some(child).filter(is_edge),
+            Literals::Hashed(0) => None,
+            Literals::Hashed(_) => self.edges.find(self.hasher.hash_one(edge), is_edge).copied(),
+        }
     }
 
     fn add_child(&mut self, parent: Slot, level: &[u8]) -> Slot {
         let child = Slot::new(self.nodes.insert(Node::new(parent, level)));
         if level == ONE_LEVEL {
             self.nodes[parent.index()].one_level_child = Some(child);
-        } else {
-            self.nodes[parent.index()].literal_children += 1;
-            let hash = |slot: &Slot| self.hasher.hash_one(self.nodes[slot.index()].edge());
-            self.edges.insert_unique(hash(&child), child, hash);
+            return child;
         }
+        self.nodes[parent.index()].literals = match self.nodes[parent.index()].literals {
+            Literals::Hashed(0) => Literals::One(child),
+            Literals::Hashed(count) => {
+                self.add_edge(child);
+                Literals::Hashed(count + 1)
+            }
+            Literals::One(sibling) => {
+                self.add_edge(sibling);
+                self.add_edge(child);
+                Literals::Hashed(2)
+            }
+        };
         child
+    }
+
+    fn add_edge(&mut self, child: Slot) {
+        let hash = |slot: &Slot| self.hasher.hash_one(self.nodes[slot.index()].edge());
+        self.edges.insert_unique(hash(&child), child, hash);
     }
 
     /// Removes the node and its ancestors for as long as they lead to no value.
@@ -201,13 +231,14 @@ impl<T> WildcardTrie<T> {
         while slot != ROOT && is_bare(&self.nodes[slot.index()]) {
             let node = self.nodes.remove(slot.index());
             let parent = &mut self.nodes[node.parent.index()];
-            let hash = self.hasher.hash_one(node.edge());
-            match self.edges.find_entry(hash, |&child| child == slot) {
-                Ok(edge) => {
-                    edge.remove();
-                    parent.literal_children -= 1;
+            match &mut parent.literals {
+                _ if parent.one_level_child == Some(slot) => parent.one_level_child = None,
+                Literals::One(_) => parent.literals = Literals::Hashed(0),
+                Literals::Hashed(count) => {
+                    *count -= 1;
+                    let hash = self.hasher.hash_one(node.edge());
+                    self.edges.find_entry(hash, |&child| child == slot).map(|it| it.remove()).ok();
                 }
-                Err(_) => parent.one_level_child = None,
             }
             slot = node.parent;
         }
@@ -230,7 +261,8 @@ mod tests {
     #[test]
     fn removal_frees_the_nodes_that_no_other_filter_needs() {
         let mut trie = WildcardTrie::<()>::default();
-        let removed: [&[u8]; 4] = [b"a/+/c/d/#", b"a/+/c/+", b"+/+", b"#"];
+        let removed: [&[u8]; 6] =
+            [b"a/+/c/d/#", b"a/+/c/e/#", b"a/+/c/f/#", b"a/+/c/+", b"+/+", b"#"];
         trie.get_or_default(b"a/#");
         for filter in removed {
             trie.get_or_default(filter);
@@ -238,6 +270,6 @@ mod tests {
         for filter in removed {
             assert_eq!(trie.remove(filter), Some(()));
         }
-        assert_eq!((trie.nodes.len(), trie.edges.len(), trie.len()), (2, 1, 1));
+        assert_eq!((trie.nodes.len(), trie.edges.len(), trie.len()), (2, 0, 1));
     }
 }
