@@ -45,15 +45,15 @@ def filled(entries: Iterable[bytes]) -> bytes:
 def subscribe(filters: Iterable[str]) -> bytes:
     """Their options alternate, so that a repeated filter changes its subscription each time."""
     entries = (mqtt.text(text.encode()) + bytes([1 + number % 2]) for number, text in enumerate(filters))
-    return mqtt.packet(0x82, b"\0\1\0" + filled(entries))
+    return bytes(mqtt.packet(0x82, b"\0\1\0" + filled(entries)))
 
 
 def unsubscribe(filters: Iterable[str]) -> bytes:
-    return mqtt.packet(0xA2, b"\0\1\0" + filled(mqtt.text(text.encode()) for text in filters))
+    return bytes(mqtt.packet(0xA2, b"\0\1\0" + filled(mqtt.text(text.encode()) for text in filters)))
 
 
 def publish(topic: str, properties: bytes = b"", payload: bytes = b"x") -> bytes:
-    return mqtt.packet(0x34, mqtt.text(topic.encode()) + b"\0\1" + mqtt.packet(0, properties)[1:] + payload)
+    return bytes(mqtt.packet(0x34, mqtt.text(topic.encode()) + b"\0\1" + mqtt.packet(0, properties)[1:] + payload))
 
 
 def numbered(pattern: str, count: int = 10_000) -> list[str]:
