@@ -6,7 +6,7 @@
 use std::ops::ControlFlow;
 
 use libfuzzer_sys::fuzz_target;
-use ringmq_broker::Hello;
+use ringmq_broker::ConnectRequest;
 use ringmq_codec::{FrameReader, Packet, Version, Violation};
 use ringmq_fuzz::{Cuts, VERSIONS, assert_round_trip};
 use ringmq_model::MqttSettings;
@@ -36,7 +36,8 @@ fuzz_target!(|input: (Cuts, &[u8])| {
     let (cuts, bytes) = input;
     assert_eq!(frames(cuts.apply(bytes)), frames([bytes]));
     VERSIONS.iter().for_each(|&version| decode(bytes, version));
-    if let Ok(Some((hello, len))) = Hello::read(bytes, &MqttSettings::default(), || "fresh".into())
+    if let Ok(Some((hello, len))) =
+        ConnectRequest::read(bytes, &MqttSettings::default(), || "fresh".into())
     {
         assert!(len <= bytes.len() && !hello.client_id.is_empty());
     }

@@ -86,7 +86,7 @@ impl HttpService for Gateway {
             published_count: Cell::new(0),
             refusal_log: RefCell::default(),
         });
-        if worker.local.shard() == ShardId::KEEPER {
+        if worker.local.shard() == ShardId::RETAINED_SHARD {
             worker.local.spawn(monitoring::publish_periodically(worker.clone()));
         }
         Box::new(move |stream| worker.local.spawn(http::serve(worker.clone(), stream)))

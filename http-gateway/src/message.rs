@@ -79,7 +79,7 @@ pub fn check_topic(name: &str, limits: &MqttSettings) -> Result<(), ApiError> {
         "Topic must be a valid MQTT topic name without wildcards."
     } else if topic::is_deeper_than(name.as_bytes(), limits.max_topic_levels) {
         "Topic has more levels than mqtt.max_topic_levels."
-    } else if name.starts_with("$SYS/") {
+    } else if ringmq_broker::is_sys_topic(name.as_bytes()) {
         // Else a key that may only publish could forge the broker's events, or read them as replies.
         "Topic must not be under $SYS/, which is the broker's own."
     } else {

@@ -139,7 +139,12 @@ impl<'a> Clients<'a> {
     /// Makes room for another message, and gives its packet id if it needs one. There is none
     /// while `window` messages, or as many as the broker allows, are unacknowledged.
     #[inline]
-    pub fn admit(&mut self, client: usize, qos: QoS, window: usize) -> Option<Option<PacketId>> {
+    pub fn claim_packet_id(
+        &mut self,
+        client: usize,
+        qos: QoS,
+        window: usize,
+    ) -> Option<Option<PacketId>> {
         if !qos.is_acknowledged() {
             return Some(None);
         }

@@ -178,7 +178,7 @@ impl Load for Flow<'_> {
             let client = self.publishers.start + publisher;
             while let Some(sequence) = self.ledger.next_sequence(publisher, window)
                 && let Some(due) = self.schedule.due(publisher, sequence, now)
-                && let Some(id) = clients.admit(client, qos, window)
+                && let Some(id) = clients.claim_packet_id(client, qos, window)
             {
                 let stamp = Stamp { publisher, sequence, due };
                 let packet = self.templates[publisher].write(id, clients.output(client));

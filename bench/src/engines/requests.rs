@@ -213,7 +213,8 @@ impl Load for Requests<'_> {
         while let Some(index) = self.schedule.next_awake() {
             while self.callers[index].waiting.len() < window
                 && let Some(due) = self.schedule.due(index, self.callers[index].sent - unpaced, now)
-                && let Some(packet_id) = clients.admit(self.numbers.start + index, qos, window)
+                && let Some(packet_id) =
+                    clients.claim_packet_id(self.numbers.start + index, qos, window)
             {
                 self.call(index, packet_id, due, clients);
             }

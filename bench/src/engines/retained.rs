@@ -94,7 +94,7 @@ impl<F: Fn(usize) -> String> Load for Store<'_, F> {
         while let Some(publisher) = self.schedule.next_awake() {
             let client = self.publishers.start + publisher;
             while !self.topics.is_empty()
-                && let Some(id) = clients.admit(client, qos, self.parameters.window)
+                && let Some(id) = clients.claim_packet_id(client, qos, self.parameters.window)
                 && let Some(index) = self.topics.next()
             {
                 if let Some(head) = self.payload.first_chunk_mut::<PAYLOAD_MIN>() {

@@ -1,51 +1,16 @@
 //! How a shard waits for other shards and for the store.
 //!
-//! A fence stands behind all that the shard has sent and stored so far. It is *admitted* when every
-//! other shard has handled those messages, and *synced* when their changes and this shard's own
-//! are on disk. Fences pass in order, and a turn closes at most one, however many wait for it.
-//! Every acknowledgement, barrier and credit in the broker is a wait for a fence.
+//! A fence marks a moment: it stands behind all that the shard has sent and stored up to then. It
+//! passes each [`Stage`] when all of that has. Fences pass in order, and a turn closes at most one,
+//! however many wait for it. Every acknowledgement, barrier and credit is a wait for a fence.
 
 use std::collections::VecDeque;
 
 use ringmq_model::{CallId, MessageId, QueueId, ShardId};
 
-use crate::journal::Journal;
+use crate::commit::CommitBuffer;
+use crate::ids::{ConnectionKey, FenceId, Stage, Staged};
 use crate::link::Links;
-use crate::session::ConnectionKey;
-
-/// The default has always passed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct FenceId(u64);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
-    Admitted,
-    Synced,
-}
-
-impl Stage {
-    pub const BOTH: [Self; 2] = [Self::Admitted, Self::Synced];
-}
-
-/// A value for each [`Stage`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Staged<T>([T; 2]);
-
-impl<T> std::ops::Index<Stage> for Staged<T> {
-    type Output = T;
-
-    #[inline]
-    fn index(&self, stage: Stage) -> &T {
-        &self.0[stage as usize]
-    }
-}
-
-impl<T> std::ops::IndexMut<Stage> for Staged<T> {
-    #[inline]
-    fn index_mut(&mut self, stage: Stage) -> &mut T {
-        &mut self.0[stage as usize]
-    }
-}
 
 #[derive(Debug)]
 pub enum Waiter {
@@ -111,6 +76,10 @@ impl Fences {
         self.passed[stage] >= fence
     }
 
+    pub fn passed(&self) -> Staged<FenceId> {
+        self.passed
+    }
+
     /// A message came back undelivered and was sent on. Its fence must now cover that too.
     pub fn extend(&mut self) {
         self.must_extend = true;
@@ -121,39 +90,39 @@ impl Fences {
     }
 
     /// Ends the turn. Returns whether a fence is ready to pass without further input.
-    pub fn close(&mut self, links: &mut Links, journal: &Journal) -> bool {
+    pub fn close(&mut self, links: &mut Links, commit: &CommitBuffer) -> bool {
         if !std::mem::take(&mut self.is_wanted) {
             return false;
         }
         let marks = links.ask_for_confirmation();
-        self.closed.push_back(Closed { id: self.open, marks, commit: journal.latest_awaited() });
+        self.closed.push_back(Closed { id: self.open, marks, commit: commit.latest_awaited() });
         self.open.0 += 1;
-        Stage::BOTH.into_iter().any(|stage| self.next_passes(stage, links, journal))
+        Stage::BOTH.into_iter().any(|stage| self.next_passes(stage, links, commit))
     }
 
-    pub fn advance(&mut self, links: &mut Links, journal: &Journal) {
-        // A message comes back before the confirmation of its link, so its fence is not yet
-        // admitted, and cannot pass before the oldest one that is not.
+    pub fn advance(&mut self, links: &mut Links, commit: &CommitBuffer) {
+        // A message comes back ahead of its link's confirmation, so its fence has not passed yet.
+        // Fences pass in order, so it is enough to extend the oldest that has not.
         if std::mem::take(&mut self.must_extend) {
-            let admitted = self.passed[Stage::Admitted];
-            if let Some(oldest) = self.closed.iter_mut().find(|fence| fence.id > admitted) {
+            let handled = self.passed[Stage::Handled];
+            if let Some(oldest) = self.closed.iter_mut().find(|fence| fence.id > handled) {
                 oldest.marks = links.ask_for_confirmation();
-                oldest.commit = journal.latest_awaited();
+                oldest.commit = commit.latest_awaited();
             }
         }
-        while self.next_passes(Stage::Admitted, links, journal) {
-            self.passed[Stage::Admitted].0 += 1;
+        while self.next_passes(Stage::Handled, links, commit) {
+            self.passed[Stage::Handled].0 += 1;
         }
-        while self.next_passes(Stage::Synced, links, journal) {
+        while self.next_passes(Stage::Synced, links, commit) {
             self.passed[Stage::Synced].0 += 1;
             self.closed.pop_front();
         }
     }
 
-    fn next_passes(&self, stage: Stage, links: &Links, journal: &Journal) -> bool {
+    fn next_passes(&self, stage: Stage, links: &Links, commit: &CommitBuffer) -> bool {
         let index = self.passed[stage].0 - self.passed[Stage::Synced].0;
         self.closed.get(index as usize).is_some_and(|fence| {
-            (stage == Stage::Admitted || journal.has_synced(fence.commit))
+            (stage == Stage::Handled || commit.has_synced(fence.commit))
                 && fence.marks.iter().all(|&(peer, mark)| links.confirmed(peer, stage) >= mark)
         })
     }
@@ -165,45 +134,5 @@ impl Fences {
                 .pop_front_if(|(fence, _)| *fence <= passed)
                 .map(|(_, waiter)| waiter)
         })
-    }
-}
-
-/// How a message travels from its publisher's shard.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Path {
-    Direct,
-    /// Through the keeper, which retains and routes it in one step.
-    Relayed,
-}
-
-/// Keeps one publisher's messages in order: it takes a path only when nothing of its own is still
-/// under way on the other.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Lane {
-    direct: FenceId,
-    relayed: FenceId,
-}
-
-impl Lane {
-    #[inline]
-    pub fn allows(&self, path: Path, fences: &Fences) -> bool {
-        let other = if path == Path::Direct { self.relayed } else { self.direct };
-        fences.has_passed(Stage::Admitted, other)
-    }
-
-    #[inline]
-    pub fn note(&mut self, path: Path, fences: &Fences) {
-        *(if path == Path::Direct { &mut self.direct } else { &mut self.relayed }) = fences.open();
-    }
-
-    /// Whether all that it has under way is behind a fence that is closed, and so will pass.
-    pub fn is_closed(&self, fences: &Fences) -> bool {
-        self.direct.max(self.relayed) < fences.open()
-    }
-
-    /// Also keeps behind whatever `earlier` has under way.
-    pub fn follow(&mut self, earlier: Self) {
-        self.direct = self.direct.max(earlier.direct);
-        self.relayed = self.relayed.max(earlier.relayed);
     }
 }

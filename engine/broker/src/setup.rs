@@ -4,6 +4,8 @@ use ahash::RandomState;
 use ringmq_access::Policy;
 use ringmq_model::{MqttSettings, ShardId};
 
+use crate::ids::ClientHash;
+
 /// What all shards of a broker are built from.
 #[derive(Clone)]
 pub struct Setup {
@@ -32,10 +34,6 @@ pub struct Topology {
     hasher: RandomState,
 }
 
-/// A client id's keyed hash. It stands for the client where the id itself would be costly to carry.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct ClientHash(pub u64);
-
 impl Topology {
     /// `seed` must be unguessable, or clients could choose ids that all land on one shard.
     pub fn new(shard_count: usize, seed: u64) -> Self {
@@ -61,14 +59,14 @@ impl Topology {
 /// Sizes that shape batching but not behaviour. The simulator shrinks them to reach rare branches.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
-    /// Bytes sent to one other shard and not yet confirmed, before their publishers are held.
+    /// Bytes sent to one other shard and not yet confirmed, before their publishers wait.
     pub link_credit_bytes: u64,
-    /// Bytes sent to the store and not yet synced, before their publishers are held.
+    /// Bytes sent to the store and not yet synced, before their publishers wait.
     pub unsynced_bytes_max: usize,
     /// Encoded bytes that may wait for one socket. Further messages wait in the session's queue.
     pub write_window_bytes: usize,
-    /// Bytes kept for a held connection before its socket is no longer read.
-    pub held_bytes_max: usize,
+    /// Bytes kept for a waiting connection before its socket is no longer read.
+    pub unread_bytes_max: usize,
     /// One page of stored or retained messages.
     pub page_bytes: usize,
     /// Payloads from this size on are shared between receivers instead of copied.
@@ -85,7 +83,7 @@ impl Default for Tuning {
             link_credit_bytes: 1 << 20,
             unsynced_bytes_max: 8 << 20,
             write_window_bytes: 1 << 20,
-            held_bytes_max: 64 << 10,
+            unread_bytes_max: 64 << 10,
             page_bytes: 128 << 10,
             shared_payload_bytes_min: 4 << 10,
             burst_subscribers_min: 16,

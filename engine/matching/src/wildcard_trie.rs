@@ -14,9 +14,9 @@ use crate::filter::{ALL_LEVELS, ONE_LEVEL, is_reserved, levels, split_level};
 
 /// A place in a slab, in four bytes even inside an `Option`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Slot(NonZeroU32);
+struct SlabKey(NonZeroU32);
 
-impl Slot {
+impl SlabKey {
     fn new(index: usize) -> Self {
         let number = u32::try_from(index + 1).ok().and_then(NonZeroU32::new);
         Self(number.expect("memory ends before four billion filter levels"))
@@ -28,7 +28,7 @@ impl Slot {
     }
 }
 
-const ROOT: Slot = Slot(NonZeroU32::MIN);
+const ROOT: SlabKey = SlabKey(NonZeroU32::MIN);
 
 /// How a filter ends at its last node. A final `#` needs no node of its own.
 #[derive(Clone, Copy)]
@@ -41,23 +41,23 @@ enum Ending {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Literals {
     /// A lone child needs no hashing, which keeps a deep filter cheap to add, match and remove.
-    One(Slot),
+    One(SlabKey),
     /// How many are in the table of edges.
     Hashed(u32),
 }
 
 #[derive(Debug)]
 struct Node {
-    parent: Slot,
+    parent: SlabKey,
     level: SmallVec<[u8; 16]>,
     literals: Literals,
-    one_level_child: Option<Slot>,
+    one_level_child: Option<SlabKey>,
     /// Indexed by [`Ending`].
-    values: [Option<Slot>; 2],
+    values: [Option<SlabKey>; 2],
 }
 
 impl Node {
-    fn new(parent: Slot, level: &[u8]) -> Self {
+    fn new(parent: SlabKey, level: &[u8]) -> Self {
         let level = level.into();
         Self {
             parent,
@@ -74,7 +74,7 @@ impl Node {
     }
 
     #[inline]
-    fn edge(&self) -> (Slot, &[u8]) {
+    fn edge(&self) -> (SlabKey, &[u8]) {
         (self.parent, &self.level)
     }
 }
@@ -83,7 +83,7 @@ impl Node {
 pub(crate) struct WildcardTrie<T> {
     nodes: Slab<Node>,
     /// The children of nodes with [`Literals::Hashed`], each found by its [`Node::edge`].
-    edges: HashTable<Slot>,
+    edges: HashTable<SlabKey>,
     hasher: RandomState,
     values: Slab<T>,
 }
@@ -122,7 +122,7 @@ impl<T> WildcardTrie<T> {
             self.child(parent, level).unwrap_or_else(|| self.add_child(parent, level))
         });
         let value = self.nodes[node.index()].values[ending(filter) as usize]
-            .get_or_insert_with(|| Slot::new(self.values.insert(T::default())));
+            .get_or_insert_with(|| SlabKey::new(self.values.insert(T::default())));
         &mut self.values[value.index()]
     }
 
@@ -138,16 +138,16 @@ impl<T> WildcardTrie<T> {
     pub fn for_each_match<'a>(&'a self, topic: &[u8], mut visit: impl FnMut(&'a T)) -> usize {
         let mut steps = 0;
         // The `+` branches still to walk, each with what is left of the topic there.
-        let mut forks = SmallVec::<[(Slot, Option<&[u8]>); 32]>::new();
+        let mut forks = SmallVec::<[(SlabKey, Option<&[u8]>); 32]>::new();
         let mut next = if is_reserved(topic) {
             let (level, rest) = split_level(topic);
             self.literal_child(ROOT, level).map(|child| (child, rest))
         } else {
             Some((ROOT, Some(topic)))
         };
-        while let Some((slot, rest)) = next.or_else(|| forks.pop()) {
+        while let Some((key, rest)) = next.or_else(|| forks.pop()) {
             steps += 1;
-            let node = &self.nodes[slot.index()];
+            let node = &self.nodes[key.index()];
             let mut visit_ending = |ending: Ending| {
                 if let Some(value) = node.values[ending as usize] {
                     visit(&self.values[value.index()]);
@@ -161,7 +161,7 @@ impl<T> WildcardTrie<T> {
                 }
                 Some(rest) if rest != ALL_LEVELS && node.has_children() => {
                     let (level, rest) = split_level(rest);
-                    let literal = self.literal_child(slot, level);
+                    let literal = self.literal_child(key, level);
                     if let (Some(_), Some(fork)) = (literal, node.one_level_child) {
                         forks.push((fork, rest));
                     }
@@ -173,15 +173,15 @@ impl<T> WildcardTrie<T> {
         steps
     }
 
-    fn find_value(&self, filter: &[u8]) -> Option<Slot> {
+    fn find_value(&self, filter: &[u8]) -> Option<SlabKey> {
         self.nodes[self.find_node(filter)?.index()].values[ending(filter) as usize]
     }
 
-    fn find_node(&self, filter: &[u8]) -> Option<Slot> {
+    fn find_node(&self, filter: &[u8]) -> Option<SlabKey> {
         path(filter).try_fold(ROOT, |parent, level| self.child(parent, level))
     }
 
-    fn child(&self, parent: Slot, level: &[u8]) -> Option<Slot> {
+    fn child(&self, parent: SlabKey, level: &[u8]) -> Option<SlabKey> {
         match level {
             ONE_LEVEL => self.nodes[parent.index()].one_level_child,
             _ => self.literal_child(parent, level),
@@ -189,9 +189,9 @@ impl<T> WildcardTrie<T> {
     }
 
     #[inline]
-    fn literal_child(&self, parent: Slot, level: &[u8]) -> Option<Slot> {
+    fn literal_child(&self, parent: SlabKey, level: &[u8]) -> Option<SlabKey> {
         let edge = (parent, level);
-        let is_edge = |child: &Slot| self.nodes[child.index()].edge() == edge;
+        let is_edge = |child: &SlabKey| self.nodes[child.index()].edge() == edge;
         match self.nodes[parent.index()].literals {
             Literals::One(child) => Some(child).filter(is_edge),
             Literals::Hashed(0) => None,
@@ -199,8 +199,8 @@ impl<T> WildcardTrie<T> {
         }
     }
 
-    fn add_child(&mut self, parent: Slot, level: &[u8]) -> Slot {
-        let child = Slot::new(self.nodes.insert(Node::new(parent, level)));
+    fn add_child(&mut self, parent: SlabKey, level: &[u8]) -> SlabKey {
+        let child = SlabKey::new(self.nodes.insert(Node::new(parent, level)));
         if level == ONE_LEVEL {
             self.nodes[parent.index()].one_level_child = Some(child);
             return child;
@@ -220,27 +220,27 @@ impl<T> WildcardTrie<T> {
         child
     }
 
-    fn add_edge(&mut self, child: Slot) {
-        let hash = |slot: &Slot| self.hasher.hash_one(self.nodes[slot.index()].edge());
+    fn add_edge(&mut self, child: SlabKey) {
+        let hash = |key: &SlabKey| self.hasher.hash_one(self.nodes[key.index()].edge());
         self.edges.insert_unique(hash(&child), child, hash);
     }
 
     /// Removes the node and its ancestors for as long as they lead to no value.
-    fn prune(&mut self, mut slot: Slot) {
+    fn prune(&mut self, mut key: SlabKey) {
         let is_bare = |node: &Node| !node.has_children() && node.values == [None; 2];
-        while slot != ROOT && is_bare(&self.nodes[slot.index()]) {
-            let node = self.nodes.remove(slot.index());
+        while key != ROOT && is_bare(&self.nodes[key.index()]) {
+            let node = self.nodes.remove(key.index());
             let parent = &mut self.nodes[node.parent.index()];
             match &mut parent.literals {
-                _ if parent.one_level_child == Some(slot) => parent.one_level_child = None,
+                _ if parent.one_level_child == Some(key) => parent.one_level_child = None,
                 Literals::One(_) => parent.literals = Literals::Hashed(0),
                 Literals::Hashed(count) => {
                     *count -= 1;
                     let hash = self.hasher.hash_one(node.edge());
-                    self.edges.find_entry(hash, |&child| child == slot).map(|it| it.remove()).ok();
+                    self.edges.find_entry(hash, |&child| child == key).map(|it| it.remove()).ok();
                 }
             }
-            slot = node.parent;
+            key = node.parent;
         }
     }
 }

@@ -9,7 +9,7 @@ impl ShardId {
     pub const COUNT_MAX: usize = 64;
 
     /// The shard that keeps retained messages and the backlogs of shared groups.
-    pub const KEEPER: Self = Self(0);
+    pub const RETAINED_SHARD: Self = Self(0);
 
     #[inline]
     pub fn index(self) -> usize {

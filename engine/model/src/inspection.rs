@@ -27,7 +27,7 @@ pub struct Traffic {
 
 /// How a connection ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Departure {
+pub struct Disconnection {
     pub at: WallTime,
     /// One word, EMQX's where it has one: `normal`, `keepalive_timeout`, `takenover`...
     pub reason: &'static str,
@@ -50,7 +50,7 @@ pub struct ClientInfo {
     pub is_stored: bool,
     pub created_at: WallTime,
     /// The end of the latest connection that has ended.
-    pub departure: Option<Departure>,
+    pub last_disconnect: Option<Disconnection>,
     pub subscription_count: usize,
     pub inflight_count: usize,
     pub inflight_max: usize,

@@ -14,7 +14,7 @@ mod units;
 pub use call::{Call, Mqtt3Responder, Outcome, Progress, SyncRequest, Undeliverable};
 pub use call_map::CallMap;
 pub use ids::{CallId, ConnectionId, MessageId, QueueId, ShardId, ShardSet};
-pub use inspection::{ClientInfo, Departure, Endpoint, SubscriptionInfo, Traffic};
+pub use inspection::{ClientInfo, Disconnection, Endpoint, SubscriptionInfo, Traffic};
 pub use message::{Author, Message, MessageRef, Retained};
 pub use metrics::{Counter, Counters, Gauge, Gauges, Metric, Tally};
 pub use settings::{MqttSettings, SharedStrategy, Switch};

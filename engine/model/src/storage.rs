@@ -137,14 +137,14 @@ pub struct Entry {
     pub position: u64,
     pub id: MessageId,
     pub message: Message,
-    pub terms: Terms,
+    pub options: DeliveryOptions,
     /// QoS 2: the client has sent PUBREC, so PUBREL is what remains to be sent.
     pub is_released: bool,
 }
 
 /// How one receiver gets a message.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Terms {
+pub struct DeliveryOptions {
     pub qos: QoS,
     pub retain: bool,
     pub subscription_ids: Box<[u32]>,

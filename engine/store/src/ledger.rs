@@ -155,7 +155,7 @@ impl Ledger {
     }
 
     fn enqueue(&mut self, queue_id: QueueId, entry: &Entry) {
-        let Entry { id, ref message, ref terms, .. } = *entry;
+        let Entry { id, ref message, ref options, .. } = *entry;
         self.see(id.0);
         let Some(queue) = self.queues.get_mut(&queue_id) else { return };
         let arrival = self.bodies.intake;
@@ -166,7 +166,7 @@ impl Ledger {
             self.sweep_at = earliest(self.sweep_at, queue.sweep_due());
         }
         self.note_served(id, || {
-            terms.group.clone().map_or(Recipient::Queue(queue_id), Recipient::Group)
+            options.group.clone().map_or(Recipient::Queue(queue_id), Recipient::Group)
         });
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use ringmq_model::storage::{Entry, Terms};
+use ringmq_model::storage::{DeliveryOptions, Entry};
 use ringmq_model::{Message, MessageId};
 
 /// An [`Entry`] without its message.
@@ -10,7 +10,7 @@ use ringmq_model::{Message, MessageId};
 pub(crate) struct Slot {
     pub position: u64,
     pub id: MessageId,
-    terms: Terms,
+    options: DeliveryOptions,
     pub is_released: bool,
     is_removed: bool,
     /// The ledger's intake when it came: a measure of age that needs no clock.
@@ -20,12 +20,19 @@ pub(crate) struct Slot {
 impl Slot {
     pub fn new(entry: &Entry, arrival: u64) -> Self {
         let Entry { position, id, is_released, .. } = *entry;
-        Self { position, id, terms: entry.terms.clone(), is_released, is_removed: false, arrival }
+        Self {
+            position,
+            id,
+            options: entry.options.clone(),
+            is_released,
+            is_removed: false,
+            arrival,
+        }
     }
 
     pub fn with_message(&self, message: Message) -> Entry {
         let Self { position, id, is_released, .. } = *self;
-        Entry { position, id, message, terms: self.terms.clone(), is_released }
+        Entry { position, id, message, options: self.options.clone(), is_released }
     }
 }
 

@@ -87,8 +87,10 @@ fn take_step(world: &mut World, step: Step<'_>, limits: Limits) {
             world.call(home, Call::Sync);
         }
         Step::DeleteRetained(topic) => {
-            world.on_shard(ShardId::KEEPER.index(), |it| it.delete_retained(topic.0.as_bytes()));
-            world.call(ShardId::KEEPER.index(), Call::Sync);
+            world.on_shard(ShardId::RETAINED_SHARD.index(), |it| {
+                it.delete_retained(topic.0.as_bytes())
+            });
+            world.call(ShardId::RETAINED_SHARD.index(), Call::Sync);
         }
         Step::Wait(time) => world.wait(time.0),
         Step::Pause(time) => world.advance_clocks(time.0, 0, Duration::ZERO),

@@ -236,7 +236,7 @@ impl Limits {
             tuning.link_credit_bytes = 100;
             tuning.unsynced_bytes_max = 100;
             tuning.write_window_bytes = 64;
-            tuning.held_bytes_max = 64;
+            tuning.unread_bytes_max = 64;
             tuning.page_bytes = 100;
             tuning.shared_payload_bytes_min = 200;
             tuning.burst_subscribers_min = 1;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ringmq_access::Identity;
-use ringmq_broker::{Batch, Effect, Hello, Setup, Shard, Topology};
+use ringmq_broker::{Batch, ConnectRequest, Effect, Setup, Shard, Topology};
 use ringmq_codec::Version;
 use ringmq_fuzz::decode_all;
 use ringmq_model::storage::{Commit, StoreEvent};
@@ -95,7 +95,7 @@ impl World {
         let bytes = login.encode();
         self.meter.note_input(bytes.len());
         self.meter.note_message(bytes.len());
-        match self.meter.measure(|| Hello::read(&bytes, &self.setup.settings, fresh_id)) {
+        match self.meter.measure(|| ConnectRequest::read(&bytes, &self.setup.settings, fresh_id)) {
             Err(refusal) => drop(decode_all(&refusal.reply, login.version.0)),
             Ok(hello) => {
                 let (hello, _) = hello.expect("the CONNECT is whole");

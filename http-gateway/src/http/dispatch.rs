@@ -45,7 +45,7 @@ pub fn dispatch(
 ) -> impl Future<Output = Result<Response<Full<Bytes>>, Infallible>> + use<> {
     connection.watch.note_request_start();
     let (head, body) = request.into_parts();
-    let (caller, work) = admit(&connection, &head, body);
+    let (caller, work) = route(&connection, &head, body);
     let underway = Underway(connection);
     let is_head = head.method == Method::HEAD;
     // The headers point into the read buffer, which a waiting call must not keep.
@@ -72,7 +72,7 @@ pub fn dispatch(
     }
 }
 
-fn admit(connection: &Connection, head: &Parts, body: Incoming) -> (Caller, Work) {
+fn route(connection: &Connection, head: &Parts, body: Incoming) -> (Caller, Work) {
     let (worker, path) = (&connection.worker, head.uri.path());
     let method = if head.method == Method::HEAD { &Method::GET } else { &head.method };
     let mut routes = ROUTES.iter().filter(|route| route.method == method);

@@ -89,7 +89,7 @@ pub async fn list(exchange: Exchange) -> Answer {
         let filter = filter.clone();
         let found;
         (found, cursor) = control
-            .visit(ShardId::KEEPER, move |shard| step(shard, filter.as_deref(), cursor))
+            .visit(ShardId::RETAINED_SHARD, move |shard| step(shard, filter.as_deref(), cursor))
             .await?;
         let flow = found
             .iter()
@@ -109,9 +109,9 @@ pub async fn delete_all(exchange: Exchange) -> Answer {
             found.iter().for_each(|old| _ = shard.delete_retained(old.message.view().topic));
             next
         };
-        cursor = exchange.control().visit(ShardId::KEEPER, delete).await?;
+        cursor = exchange.control().visit(ShardId::RETAINED_SHARD, delete).await?;
         if cursor.is_none() {
-            sync(exchange.control(), ShardId::KEEPER).await?;
+            sync(exchange.control(), ShardId::RETAINED_SHARD).await?;
             return Ok(Reply::no_content());
         }
     }
@@ -120,7 +120,7 @@ pub async fn delete_all(exchange: Exchange) -> Answer {
 pub async fn get(exchange: Exchange) -> Answer {
     let topic = exchange.parameter.clone();
     let look = move |shard: &mut Shard| shard.retained().get(topic.as_bytes()).cloned();
-    let found = exchange.control().visit(ShardId::KEEPER, look).await?;
+    let found = exchange.control().visit(ShardId::RETAINED_SHARD, look).await?;
     let found = found.filter(|retained| !retained.message.view().has_expired(exchange.now()));
     let retained = found.ok_or_else(missing)?;
     let payload = retained.message.view().payload;
@@ -131,9 +131,9 @@ pub async fn get(exchange: Exchange) -> Answer {
 pub async fn delete(exchange: Exchange) -> Answer {
     let topic = exchange.parameter.clone();
     let delete = move |shard: &mut Shard| shard.delete_retained(topic.as_bytes());
-    if !exchange.control().visit(ShardId::KEEPER, delete).await? {
+    if !exchange.control().visit(ShardId::RETAINED_SHARD, delete).await? {
         return Err(missing());
     }
-    sync(exchange.control(), ShardId::KEEPER).await?;
+    sync(exchange.control(), ShardId::RETAINED_SHARD).await?;
     Ok(Reply::no_content())
 }

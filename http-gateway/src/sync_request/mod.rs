@@ -1,6 +1,6 @@
 //! The sync request: one HTTP call that sends a message to a device and returns its reply.
 //!
-//! The gateway checks the body, takes a slot, and words the outcome. The shards find the device,
+//! The gateway checks the body, takes a permit, and words the outcome. The shards find the device,
 //! match its reply and keep the deadline.
 
 mod body;
@@ -15,47 +15,47 @@ use hyper::StatusCode;
 pub use live_settings::LiveSettings;
 pub use outcome::Answered;
 use ringmq_model::{Call, SyncRequest};
-use statistics::{Ending, Slot};
+use statistics::{Ending, Permit};
 pub use statistics::{LATENCY_BOUNDS_MICROSECONDS, Statistics, Totals};
 
 use crate::ApiError;
 use crate::gateway::Worker;
 use crate::http::Answer;
 
-/// The future does not keep the body. Dropping it hangs up and frees the slot.
+/// The future does not keep the body. Dropping it hangs up and frees the permit.
 pub fn handle<'a>(
     worker: &'a Worker,
     body: Result<&[u8], &ApiError>,
 ) -> impl Future<Output = Answer> + use<'a> {
-    let admitted = admit(worker, body);
+    let checked = check(worker, body);
     async move {
-        let (request, mut slot) = admitted?;
+        let (request, mut permit) = checked?;
         let outcome = worker.local.call(Call::Request(request.clone())).await;
         let answer = outcome::answer(&request, outcome);
-        slot.ending = answer.as_ref().map_or_else(Ending::of, |_| Ending::Succeeded);
+        permit.ending = answer.as_ref().map_or_else(Ending::of, |_| Ending::Succeeded);
         answer
     }
 }
 
-fn admit<'a>(
+fn check<'a>(
     worker: &'a Worker,
     body: Result<&[u8], &ApiError>,
-) -> Result<(Arc<SyncRequest>, Slot<'a>), ApiError> {
+) -> Result<(Arc<SyncRequest>, Permit<'a>), ApiError> {
     let (gateway, shard) = (&worker.gateway, worker.local.shard());
     let settings = gateway.live_settings.current();
-    let admit = || {
+    let attempt = || {
         let body = body.map_err(|error| match error.status {
             StatusCode::PAYLOAD_TOO_LARGE => ApiError::too_large(error.message.clone()),
             _ => error.clone(),
         })?;
         let request = parse_sync_request(body, &settings.values, &gateway.options.mqtt)?;
-        let slot = gateway.statistics.take_slot(shard, settings.values.max_inflight_requests);
-        let slot = slot.ok_or_else(|| {
+        let permit = gateway.statistics.take_permit(shard, settings.values.max_inflight_requests);
+        let permit = permit.ok_or_else(|| {
             let message = "Too many sync requests are waiting for responses.";
             ApiError::new(StatusCode::TOO_MANY_REQUESTS, "TOO_MANY_REQUESTS", message)
                 .with_topic(request.message.view().topic)
         })?;
-        Ok((Arc::new(request), slot))
+        Ok((Arc::new(request), permit))
     };
-    admit().inspect_err(|error| gateway.statistics.count(shard, Ending::of(error)))
+    attempt().inspect_err(|error| gateway.statistics.count(shard, Ending::of(error)))
 }

@@ -1,5 +1,5 @@
-//! The slots and counts of sync requests. Each shard writes only its own counts; the number of
-//! slots taken is the one value that they all write.
+//! The permits and counts of sync requests. Each shard writes only its own counts; the number of
+//! permits taken is the one value that they all write.
 
 use std::num::NonZeroUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -92,10 +92,10 @@ impl Statistics {
         self.shards[shard.index()].endings[ending as usize].add(1);
     }
 
-    pub fn take_slot(&self, shard: ShardId, slots_max: NonZeroUsize) -> Option<Slot<'_>> {
-        let take = |taken| (taken < slots_max.get()).then(|| taken + 1);
+    pub fn take_permit(&self, shard: ShardId, permits_max: NonZeroUsize) -> Option<Permit<'_>> {
+        let take = |taken| (taken < permits_max.get()).then(|| taken + 1);
         self.inflight.try_update(Relaxed, Relaxed, take).ok()?;
-        Some(Slot { statistics: self, shard, taken_at: Instant::now(), ending: Ending::Timeout })
+        Some(Permit { statistics: self, shard, taken_at: Instant::now(), ending: Ending::Timeout })
     }
 
     pub fn totals(&self) -> Totals {
@@ -114,7 +114,7 @@ impl Statistics {
 }
 
 /// A waiting call. Dropping it counts the call and frees its place.
-pub struct Slot<'a> {
+pub struct Permit<'a> {
     statistics: &'a Statistics,
     shard: ShardId,
     taken_at: Instant,
@@ -122,7 +122,7 @@ pub struct Slot<'a> {
     pub ending: Ending,
 }
 
-impl Drop for Slot<'_> {
+impl Drop for Permit<'_> {
     fn drop(&mut self) {
         self.statistics.count(self.shard, self.ending);
         if matches!(self.ending, Ending::Succeeded) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ringmq_access::Identity;
-use ringmq_broker::{Effect, Hello, Setup, Shard, Topology, Tuning};
+use ringmq_broker::{ConnectRequest, Effect, Setup, Shard, Topology, Tuning};
 use ringmq_codec::{Connect, Packet, PacketId, PropertyList, Publish, QoS, Subscribe, Version};
 use ringmq_model::storage::Recovered;
 use ringmq_model::{
@@ -48,7 +48,8 @@ impl Rig {
         self.connection_count += 1;
         let client_id = format!("client{}", connection.0);
         let connect = Packet::Connect(Connect::new(Version::V5, &client_id)).to_vec(Version::V5);
-        let Ok(Some((hello, _))) = Hello::read(&connect, &self.settings, String::new) else {
+        let Ok(Some((hello, _))) = ConnectRequest::read(&connect, &self.settings, String::new)
+        else {
             panic!("the CONNECT is refused");
         };
         let endpoint = Endpoint { address: ([127, 0, 0, 1], 1).into(), listener_port: 1883 };

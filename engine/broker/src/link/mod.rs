@@ -3,22 +3,24 @@
 //! A link is measured in the bytes that were ever put on it. The receiver confirms a count only
 //! when asked, so QoS 0 traffic wakes its sender once per quarter of the credit and no more.
 
-mod item;
+mod message;
+mod packed;
 
 use std::collections::VecDeque;
 
-pub use item::{Envelope, Errand, Item, Leg, RetainedPage, ScanKey};
+pub use message::*;
+pub use packed::PackedMessage;
 use ringmq_model::{Counter, Counters, ShardId, ShardSet};
 
-use crate::fence::{FenceId, Fences, Stage, Staged};
-use crate::journal::Journal;
-use crate::parcel::Parcel;
-use crate::{Effect, Tuning};
+use crate::commit::CommitBuffer;
+use crate::ids::{FenceId, Stage, Staged};
+use crate::message::RoutedMessage;
+use crate::setup::Tuning;
 
 /// What one shard sends another in one turn.
 #[derive(Debug, Default)]
 pub struct Batch {
-    pub(crate) items: Vec<Item>,
+    pub(crate) items: Vec<LinkMessage>,
     /// The small messages among the items, end to end.
     pub(crate) bytes: Vec<u8>,
     /// Confirm this count, once all that was sent up to here is handled.
@@ -26,12 +28,12 @@ pub struct Batch {
     confirms: Staged<u64>,
 }
 
-/// A confirmation that was asked for, and what it waits for.
+/// A confirmation that another shard has asked for, and what must happen before it is sent.
 #[derive(Clone, Copy, Default)]
 struct Owed {
     count: u64,
-    /// At the keeper, for relayed messages. Other shards confirm without waiting for any shard,
-    /// so no circle of waits can form.
+    /// The retained shard passes retained messages on, and confirms them once they have arrived.
+    /// No other shard waits for a third before it confirms, so two can never wait for each other.
     fence: FenceId,
     commit: u64,
 }
@@ -75,15 +77,15 @@ impl Links {
     }
 
     #[inline]
-    pub fn send(&mut self, to: ShardId, item: Item) {
+    pub fn send(&mut self, to: ShardId, item: LinkMessage) {
         let link = &mut self.links[to.index()];
-        link.sent += size_of::<Item>() as u64;
+        link.sent += size_of::<LinkMessage>() as u64;
         link.open.items.push(item);
         self.touched |= to.into();
         self.unconfirmed |= to.into();
     }
 
-    pub fn broadcast(&mut self, item: impl Fn() -> Item) {
+    pub fn broadcast(&mut self, item: impl Fn() -> LinkMessage) {
         for peer in self.peers.iter() {
             self.send(peer, item());
         }
@@ -93,15 +95,15 @@ impl Links {
     pub fn send_message(
         &mut self,
         to: ShardId,
-        parcel: &mut Parcel<'_>,
-        item: impl FnOnce(Envelope) -> Item,
+        routed: &mut RoutedMessage<'_>,
+        item: impl FnOnce(PackedMessage) -> LinkMessage,
     ) {
         let link = &mut self.links[to.index()];
-        let envelope =
-            Envelope::pack(parcel, &mut link.open.bytes, self.tuning.shared_payload_bytes_min);
-        link.sent += parcel.message.size() as u64;
+        let packed =
+            PackedMessage::pack(routed, &mut link.open.bytes, self.tuning.shared_payload_bytes_min);
+        link.sent += routed.message.size() as u64;
         self.messages_sent += 1;
-        self.send(to, item(envelope));
+        self.send(to, item(packed));
     }
 
     /// Whether any of `shards` has more under way than its credit.
@@ -142,7 +144,7 @@ impl Links {
         from: ShardId,
         batch: &Batch,
         commit: Option<u64>,
-        fences: &mut Fences,
+        want_fence: impl FnOnce() -> FenceId,
     ) {
         let link = &mut self.links[from.index()];
         link.confirmed = batch.confirms;
@@ -151,7 +153,7 @@ impl Links {
         if let Some(count) = batch.asks {
             link.accrued.count = count;
             if std::mem::take(&mut link.has_relayed) {
-                link.accrued.fence = fences.want();
+                link.accrued.fence = want_fence();
             }
             for stage in Stage::BOTH {
                 link.owed[stage].push_back(link.accrued);
@@ -167,13 +169,13 @@ impl Links {
 
     pub fn flush(
         &mut self,
-        fences: &Fences,
-        journal: &Journal,
+        passed: Staged<FenceId>,
+        commit: &CommitBuffer,
         counters: &mut Counters,
-        effects: &mut VecDeque<Effect>,
+        mut send: impl FnMut(ShardId, Batch),
     ) {
         for peer in self.owing.iter() {
-            self.pay(peer, fences, journal);
+            self.confirm_due(peer, passed, commit);
         }
         for peer in self.touched.iter() {
             let link = &self.links[peer.index()];
@@ -182,19 +184,19 @@ impl Links {
             }
             let link = &mut self.links[peer.index()];
             let batch = Batch { confirms: link.confirming, ..std::mem::take(&mut link.open) };
-            effects.push_back(Effect::Batch(peer, batch));
+            send(peer, batch);
             counters[Counter::LinkBatches] += 1;
         }
         self.touched = ShardSet::EMPTY;
         counters[Counter::LinkMessages] = self.messages_sent;
     }
 
-    fn pay(&mut self, peer: ShardId, fences: &Fences, journal: &Journal) {
+    fn confirm_due(&mut self, peer: ShardId, passed: Staged<FenceId>, commit: &CommitBuffer) {
         let link = &mut self.links[peer.index()];
         for stage in Stage::BOTH {
             let is_due = |owed: &mut Owed| {
-                fences.has_passed(stage, owed.fence)
-                    && (stage == Stage::Admitted || journal.has_synced(owed.commit))
+                owed.fence <= passed[stage]
+                    && (stage == Stage::Handled || commit.has_synced(owed.commit))
             };
             while let Some(owed) = link.owed[stage].pop_front_if(is_due) {
                 link.confirming[stage] = owed.count;

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use ringmq_codec::{AckKind, QoS, ReasonCode};
-use ringmq_model::Counter;
-use ringmq_model::storage::{Change, Entry, Terms};
+use ringmq_model::storage::{Change, DeliveryOptions, Entry};
+use ringmq_model::{Counter, QueueId};
 
-use super::congestion::QUEUE_FULL;
-use super::outbox::{Inflight, Queued, may_be_with_client, packet_id_of};
-use super::{Heading, Session, ack_kind};
-use crate::burst::Burst;
-use crate::commons::Commons;
-use crate::fence::{FenceId, Stage};
-use crate::parcel::Parcel;
+use super::acknowledgement::ack_kind;
+use super::outbox::{GroupMessage, Inflight, Queued, may_be_with_client, packet_id_of};
+use super::slow_reader::QUEUE_FULL;
+use super::{Client, Connected, EncodedBurst, PublishHeader, Session};
+use crate::context::ShardContext;
+use crate::ids::{FenceId, Stage};
+use crate::message::RoutedMessage;
 
 /// A drop that a limit causes: its counter, and its words in the log.
 pub(super) type Loss = (Counter, &'static str);
@@ -22,9 +22,9 @@ const QUEUE_TOO_LONG: Loss =
 const TOO_LARGE: Loss =
     (Counter::DroppedTooLarge, "dropped a message above its reader's Maximum Packet Size");
 
-/// The borrowed form of [`Terms`].
+/// How one receiver gets a message: the borrowed form of [`DeliveryOptions`].
 #[derive(Clone, Copy)]
-pub struct Offer<'a> {
+pub struct Delivery<'a> {
     pub qos: QoS,
     pub retain: bool,
     pub subscription_ids: &'a [u32],
@@ -33,244 +33,258 @@ pub struct Offer<'a> {
     pub is_paced: bool,
 }
 
-impl<'a> Offer<'a> {
-    fn to_terms(self) -> Terms {
+impl<'a> Delivery<'a> {
+    fn to_options(self) -> DeliveryOptions {
         let Self { qos, retain, subscription_ids, group, .. } = self;
-        Terms { qos, retain, subscription_ids: subscription_ids.into(), group: group.cloned() }
+        DeliveryOptions {
+            qos,
+            retain,
+            subscription_ids: subscription_ids.into(),
+            group: group.cloned(),
+        }
     }
 
-    pub(super) fn of_terms(terms: &'a Terms) -> Self {
-        let Terms { qos, retain, ref subscription_ids, ref group } = *terms;
+    pub(super) fn of_options(options: &'a DeliveryOptions) -> Self {
+        let DeliveryOptions { qos, retain, ref subscription_ids, ref group } = *options;
         Self { qos, retain, subscription_ids, group: group.as_ref(), is_paced: false }
     }
 }
 
-impl Session {
-    #[inline]
-    pub fn may_receive(&self, topic: &[u8]) -> bool {
-        self.permissions.is_unrestricted() || self.permissions.may_receive(topic)
-    }
-
+impl Client {
     #[inline(always)]
-    pub fn deliver(&mut self, parcel: &mut Parcel<'_>, offer: Offer<'_>, commons: &mut Commons) {
-        if !self.may_receive(parcel.message.topic) {
-            return self.count_drop(Counter::DroppedNotAuthorized, commons);
+    pub fn deliver(
+        &mut self,
+        routed: &mut RoutedMessage<'_>,
+        delivery: Delivery<'_>,
+        context: &mut ShardContext,
+    ) {
+        let session = &mut self.session;
+        if !session.may_receive(routed.message.topic) {
+            return session.count_drop(Counter::DroppedNotAuthorized, context);
         }
-        let position = self.outbox.next_position;
-        if offer.qos.is_acknowledged() {
-            if self.queue.is_some() {
-                return self.deliver_stored(parcel, offer, commons);
+        let position = session.outbox.next_position;
+        if delivery.qos.is_acknowledged() {
+            if let Some(queue) = session.queue {
+                return self.deliver_stored(queue, routed, delivery, context);
             }
-            self.outbox.next_position += 1;
+            session.outbox.next_position += 1;
         }
-        if !self.outbox.has_waiting() && self.can_send(offer.qos, position, commons) {
-            self.send(parcel, offer, position, commons);
+        let Some(mut client) = self.connected() else {
+            return self.session.count_drop(Counter::DroppedOffline, context);
+        };
+        if client.can_send_now(delivery.qos, position, context) {
+            client.send(routed, delivery, position, context);
         } else {
-            self.keep_volatile(parcel, offer, position, commons);
+            client.queue_unstored(routed, delivery, position, context);
         }
     }
 
-    /// Does for all of a burst what [`Self::deliver`] does for a message that can leave at once.
+    #[inline(never)]
+    fn deliver_stored(
+        &mut self,
+        queue: QueueId,
+        routed: &mut RoutedMessage<'_>,
+        delivery: Delivery<'_>,
+        context: &mut ShardContext,
+    ) {
+        let outbox = &mut self.session.outbox;
+        if let Some(len_max) = context.setup.settings.max_mqueue_len
+            && !outbox.claim_place(len_max, routed.message.expires_at, context.now())
+        {
+            return self.session.note_loss(QUEUE_TOO_LONG, routed.message.topic, context);
+        }
+        let position = outbox.next_position;
+        outbox.next_position += 1;
+        outbox.may_store_shared |= delivery.group.is_some();
+        let (id, message, options) = (routed.id, routed.owned().clone(), delivery.to_options());
+        let entry = Entry { position, id, message, options, is_released: false };
+        context.commit.record(Change::Enqueue { queue, entry });
+
+        if let Some(mut client) = self.connected() {
+            let needs_sync = delivery.qos == QoS::ExactlyOnce;
+            if !needs_sync && client.can_send_now(delivery.qos, position, context) {
+                return client.send(routed, delivery, position, context);
+            }
+            if !client.session.outbox.ends_in_store()
+                && !client.is_full(routed.message.size(), context)
+            {
+                let synced_by =
+                    needs_sync.then(|| client.connection.wake_at(Stage::Synced, context));
+                return client.queue(
+                    routed,
+                    delivery,
+                    position,
+                    synced_by.unwrap_or_default(),
+                    context,
+                );
+            }
+        }
+        self.session.outbox.push_stored(position..position + 1);
+    }
+}
+
+impl Connected<'_> {
+    /// Does for all of a burst what [`Client::deliver`] does for a message that can leave at once.
     /// If one of them cannot, it does nothing and returns `false`. None may need the store.
     #[inline]
-    pub fn send_burst(&mut self, burst: &mut Burst, granted: QoS, commons: &mut Commons) -> bool {
-        let is_allowed = self.permissions.is_unrestricted()
-            || burst.parcels().all(|parcel| self.may_receive(parcel.message.topic));
-        let Some(connection) = self.connection.as_ref().filter(|_| is_allowed) else {
-            return false;
-        };
-        let packets = burst.packets(connection.version, granted, commons);
-        let (qos, first) = (packets.qos, self.outbox.next_position);
-        let id_count = if qos.is_acknowledged() { packets.count() } else { 0 };
+    pub fn send_burst(&mut self, burst: &EncodedBurst, context: &mut ShardContext) -> bool {
+        let first = self.session.outbox.next_position;
+        let id_count = if burst.qos.is_acknowledged() { burst.count() } else { 0 };
         let positions = first..first + id_count as u64;
-        if self.outbox.has_waiting()
-            || !connection.has_room_for_all(packets, commons)
-            || self.outbox.inflight_count() + id_count > connection.window.into()
-            || !self.can_send(qos, positions.end.saturating_sub(1), commons)
+        if !self.connection.has_room_for_all(burst, context)
+            || self.session.inflight_count() + id_count > self.connection.window.into()
+            || !self.can_send_now(burst.qos, positions.end.saturating_sub(1), context)
         {
             return false;
         }
-        self.connected().write_all(packets, positions.clone().filter_map(packet_id_of), commons);
-        self.traffic.messages_sent += packets.count() as u64;
+        self.connection.write_all(burst, positions.clone().filter_map(packet_id_of), context);
+        self.session.traffic.messages_sent += burst.count() as u64;
         if id_count > 0 {
-            debug_assert!(self.queue.is_none());
-            let awaits = ack_kind(qos);
-            (self.outbox.next_position, self.outbox.unsent_from) = (positions.end, positions.end);
-            let flight = |position| Inflight { position, awaits, shared: None };
-            self.outbox.inflight.extend(positions.map(flight));
+            debug_assert!(self.session.queue.is_none());
+            let (outbox, awaits) = (&mut self.session.outbox, ack_kind(burst.qos));
+            (outbox.next_position, outbox.unsent_from) = (positions.end, positions.end);
+            outbox.inflight.extend(positions.map(|position| Inflight {
+                position,
+                awaits,
+                shared: None,
+            }));
         }
         true
     }
 
     #[inline(never)]
-    fn keep_volatile(
+    fn queue_unstored(
         &mut self,
-        parcel: &mut Parcel<'_>,
-        offer: Offer<'_>,
+        routed: &mut RoutedMessage<'_>,
+        delivery: Delivery<'_>,
         position: u64,
-        commons: &mut Commons,
+        context: &mut ShardContext,
     ) {
-        let Some(key) = self.connection.as_ref().map(|connection| connection.key) else {
-            return self.count_drop(Counter::DroppedOffline, commons);
-        };
-        if !offer.is_paced && !self.make_room(parcel.message.size(), commons) {
-            if !offer.qos.is_acknowledged() {
-                return self.note_loss(QUEUE_FULL, parcel.message.topic, commons);
+        if !delivery.is_paced && !self.make_room(routed.message.size(), context) {
+            if !delivery.qos.is_acknowledged() {
+                return self.session.note_loss(QUEUE_FULL, routed.message.topic, context);
             }
             // It is queued all the same, so that it moves on or is counted when the session ends.
-            if commons.overflowed.last() != Some(&key) {
-                commons.overflowed.push(key);
+            if context.overflowed.last() != Some(&self.connection.key) {
+                context.overflowed.push(self.connection.key);
             }
         }
-        self.keep(parcel, offer, position, FenceId::default(), commons);
+        self.queue(routed, delivery, position, FenceId::default(), context);
     }
 
-    #[inline(never)]
-    fn deliver_stored(&mut self, parcel: &mut Parcel<'_>, offer: Offer<'_>, commons: &mut Commons) {
-        let Some(queue) = self.queue else { return };
-        if let Some(len_max) = commons.limits.stored_len
-            && !self.outbox.claim_place(len_max, parcel.message.expires_at, commons.now())
-        {
-            return self.note_loss(QUEUE_TOO_LONG, parcel.message.topic, commons);
-        }
-        let position = self.outbox.next_position;
-        self.outbox.next_position += 1;
-        self.outbox.may_store_shared |= offer.group.is_some();
-        let (id, message) = (parcel.id, parcel.owned().clone());
-        let entry = Entry { position, id, message, terms: offer.to_terms(), is_released: false };
-        commons.journal.record(Change::Enqueue { queue, entry });
-
-        let needs_sync = offer.qos == QoS::ExactlyOnce;
-        if !needs_sync && !self.outbox.has_waiting() && self.can_send(offer.qos, position, commons)
-        {
-            return self.send(parcel, offer, position, commons);
-        }
-        let spills = self.outbox.ends_in_store() || self.is_full(parcel.message.size(), commons);
-        match &mut self.connection {
-            Some(connection) if !spills => {
-                let synced_by = needs_sync.then(|| connection.wake_at(Stage::Synced, commons));
-                self.keep(parcel, offer, position, synced_by.unwrap_or_default(), commons);
-            }
-            _ => self.outbox.push_stored(position..position + 1),
-        }
-    }
-
-    fn keep(
+    fn queue(
         &mut self,
-        parcel: &mut Parcel<'_>,
-        offer: Offer<'_>,
+        routed: &mut RoutedMessage<'_>,
+        delivery: Delivery<'_>,
         position: u64,
         synced_by: FenceId,
-        commons: &mut Commons,
+        context: &mut ShardContext,
     ) {
-        let queued = Queued {
-            held: parcel.held(&commons.memory),
-            terms: offer.to_terms(),
-            position,
-            synced_by,
-            is_released: false,
-            is_paced: offer.is_paced,
-        };
-        self.outbox.push(queued, &mut commons.memory);
-        if self.outbox.congestion.is_some()
-            || self.outbox.memory_bytes() > commons.client_bytes_max() / 4
-        {
-            self.slow_down(parcel.publisher, commons);
+        let (body, options) = (routed.body(&context.memory), delivery.to_options());
+        let (outbox, is_paced) = (&mut self.session.outbox, delivery.is_paced);
+        let queued = Queued { body, options, position, synced_by, is_released: false, is_paced };
+        outbox.push(queued, &mut context.memory);
+        if outbox.congestion.is_some() || outbox.memory_bytes() > context.client_bytes_max() / 4 {
+            self.slow_down(routed.publisher, context);
         }
     }
 
     #[inline]
-    pub fn has_room_for(&self, qos: QoS, commons: &Commons) -> bool {
-        self.connection.as_ref().is_some_and(|connection| {
-            connection.has_room(commons)
-                && (!qos.is_acknowledged()
-                    || self.outbox.inflight_count() < connection.window.into())
-        })
+    pub fn has_room_for(&self, qos: QoS, context: &ShardContext) -> bool {
+        self.connection.has_room(context)
+            && (!qos.is_acknowledged()
+                || self.session.inflight_count() < self.connection.window.into())
+    }
+
+    /// Whether a message could go out, with none waiting ahead of it.
+    #[inline(always)]
+    fn can_send_now(&self, qos: QoS, position: u64, context: &ShardContext) -> bool {
+        !self.session.outbox.has_waiting() && self.can_send(qos, position, context)
     }
 
     #[inline(always)]
-    pub(super) fn can_send(&self, qos: QoS, position: u64, commons: &Commons) -> bool {
-        self.has_room_for(qos, commons)
-            && commons.fences.has_passed(Stage::Synced, self.outbox.dropped_by)
+    pub(super) fn can_send(&self, qos: QoS, position: u64, context: &ShardContext) -> bool {
+        let outbox = &self.session.outbox;
+        self.has_room_for(qos, context)
+            && context.fences.has_passed(Stage::Synced, outbox.dropped_by)
             && (!qos.is_acknowledged()
-                || (self.outbox.has_id_for(position)
-                    && self.outbox.unacknowledged_bytes <= commons.limits.client_bytes / 4))
+                || (outbox.has_id_for(position)
+                    && outbox.unacknowledged_bytes <= context.limits.client_bytes / 4))
     }
 
     #[inline(always)]
     pub(super) fn send(
         &mut self,
-        parcel: &mut Parcel<'_>,
-        offer: Offer<'_>,
+        routed: &mut RoutedMessage<'_>,
+        delivery: Delivery<'_>,
         position: u64,
-        commons: &mut Commons,
+        context: &mut ShardContext,
     ) {
-        let Offer { qos, retain, subscription_ids, .. } = offer;
+        let Delivery { qos, retain, subscription_ids, .. } = delivery;
         let id = packet_id_of(position).filter(|_| qos.is_acknowledged());
-        let dup = id.is_some() && position < self.outbox.unsent_from;
-        let heading = Heading { qos, retain, dup, id, subscription_ids };
-        if !self.connected().write_publish(parcel, heading, commons) {
-            self.note_loss(TOO_LARGE, parcel.message.topic, commons);
-            return self.discard(qos, position, commons);
+        let dup = id.is_some() && position < self.session.outbox.unsent_from;
+        let header = PublishHeader { qos, retain, dup, id, subscription_ids };
+        if !self.connection.write_publish(routed, header, context) {
+            self.session.note_loss(TOO_LARGE, routed.message.topic, context);
+            return self.discard(qos, position, context);
         }
-        self.traffic.messages_sent += 1;
+        let Session { outbox, traffic, queue, .. } = self.session;
+        traffic.messages_sent += 1;
         if id.is_none() {
             return;
         }
         let awaits = ack_kind(qos);
         // A QoS 2 message that was sent goes to no other member [MQTT-4.8.2-5].
-        let shared = offer.group.filter(|_| awaits == AckKind::PubAck && self.queue.is_none()).map(
-            |group| {
-                self.outbox.unacknowledged_bytes += parcel.message.size();
-                Box::new((parcel.held(&commons.memory), Arc::clone(group)))
-            },
-        );
-        self.outbox.inflight.push_back(Inflight { position, awaits, shared });
-        self.outbox.unsent_from = self.outbox.unsent_from.max(position + 1);
+        let group = delivery.group.filter(|_| awaits == AckKind::PubAck && queue.is_none());
+        let shared = group.map(|group| {
+            outbox.unacknowledged_bytes += routed.message.size();
+            Box::new(GroupMessage { body: routed.body(&context.memory), group: Arc::clone(group) })
+        });
+        outbox.inflight.push_back(Inflight { position, awaits, shared });
+        outbox.unsent_from = outbox.unsent_from.max(position + 1);
     }
 
     /// Gives up on a message that has left the queue unsent.
     #[cold]
-    pub(super) fn discard(&mut self, qos: QoS, position: u64, commons: &mut Commons) {
-        if may_be_with_client(qos, position, self.outbox.unsent_from) {
+    pub(super) fn discard(&mut self, qos: QoS, position: u64, context: &mut ShardContext) {
+        if may_be_with_client(qos, position, self.session.outbox.unsent_from) {
             // Left unreleased, its id would make the client ignore a later message.
-            self.resend_release(position, commons);
-        } else if let Some(queue) = self.queue.filter(|_| qos.is_acknowledged()) {
-            commons.journal.record(Change::Dequeue { queue, position });
+            self.resend_release(position, context);
+        } else if let Some(queue) = self.session.queue.filter(|_| qos.is_acknowledged()) {
+            context.commit.record(Change::Dequeue { queue, position });
             // After a crash any stored QoS 2 message may have been sent, so it is sent again. If
             // the crash forgot this drop, the message would follow those that had left after it.
             if qos == QoS::ExactlyOnce {
-                commons.journal.await_all();
-                self.outbox.dropped_by = self.connected().wake_at(Stage::Synced, commons);
+                context.commit.await_all();
+                self.session.outbox.dropped_by = self.connection.wake_at(Stage::Synced, context);
             }
         }
     }
 
-    pub(super) fn resend_release(&mut self, position: u64, commons: &mut Commons) {
+    pub(super) fn resend_release(&mut self, position: u64, context: &mut ShardContext) {
         if let Some(id) = packet_id_of(position) {
-            self.connected().write_ack(AckKind::PubRel, id, ReasonCode::SUCCESS, commons);
+            self.connection.write_ack(AckKind::PubRel, id, ReasonCode::SUCCESS, context);
         }
-        self.outbox.inflight.push_back(Inflight {
-            position,
-            awaits: AckKind::PubComp,
-            shared: None,
-        });
+        let flight = Inflight { position, awaits: AckKind::PubComp, shared: None };
+        self.session.outbox.inflight.push_back(flight);
     }
+}
 
+impl Session {
     #[cold]
     pub(super) fn note_loss(
         &mut self,
         (counter, cause): Loss,
         topic: &[u8],
-        commons: &mut Commons,
+        context: &mut ShardContext,
     ) {
         self.traffic.messages_dropped += 1;
-        commons.note_refusal(counter, self.refused(Some(topic)), &cause);
+        context.note_refusal(counter, self.refused(Some(topic)), &cause);
     }
 
     #[cold]
-    pub fn count_drop(&mut self, why: Counter, commons: &mut Commons) {
+    pub(super) fn count_drop(&mut self, why: Counter, context: &mut ShardContext) {
         self.traffic.messages_dropped += 1;
-        commons.count(why);
+        context.count(why);
     }
 }

@@ -1,15 +1,20 @@
-//! A client's state, with or without a connection (4.1).
+//! A client's state (4.1), its connection, and the queue between them.
 
 mod acknowledgement;
 mod aliases;
-mod congestion;
+mod connect;
 mod connection;
 mod delivery;
+mod disconnect;
+mod disconnect_reason;
 mod filter_list;
+mod incoming;
+mod keep_alive;
 mod live_entries;
 mod outbox;
-mod request_ids;
+mod requests;
 mod scans;
+mod slow_reader;
 mod subscription_cost;
 mod subscriptions;
 mod table;
@@ -18,129 +23,201 @@ mod waiting;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub use acknowledgement::{RequestAck, ack_kind};
-pub use connection::{Connection, ConnectionKey, Heading};
-pub use delivery::Offer;
+pub use connect::Login;
+pub use connection::{Connection, EncodedBurst, Phase, PublishHeader, WaitReason};
+pub use delivery::Delivery;
+pub use disconnect::AbandonedQueue;
+pub use disconnect_reason::DisconnectReason;
 pub use filter_list::{FilterAction, FilterList};
-pub use outbox::{Outbox, Queued, RequestFlight};
-use ringmq_access::{Identity, Permissions};
+pub use incoming::STORE_FULL;
+pub use outbox::{GroupMessage, Queued};
+pub use requests::RequestAck;
+use ringmq_access::Permissions;
 use ringmq_codec::{PacketId, Version};
-use ringmq_model::storage::{Change, Owner, SessionRecord, WillRecord};
+use ringmq_model::storage::{Change, Owner, RecoveredQueue, SessionRecord, WillRecord};
 use ringmq_model::{
-    Author, ClientInfo, Departure, Endpoint, QueueId, Timestamp, Traffic, WallTime,
+    Author, ClientInfo, Disconnection, Endpoint, MessageRef, QueueId, Timestamp, Traffic, WallTime,
 };
-use scans::Scans;
-use subscriptions::Subscriptions;
-pub use table::{SessionId, Sessions};
+pub use subscriptions::Subscriber;
+pub use table::Sessions;
 
-use crate::Refused;
-use crate::commons::Commons;
-use crate::group::GroupId;
-use crate::journal::Journal;
-use crate::routes::Subscriber;
-use crate::setup::ClientHash;
+use self::{outbox::Outbox, requests::Requests, scans::Scans, subscriptions::Subscriptions};
+use crate::context::ShardContext;
+use crate::ids::{ClientHash, GroupId};
+use crate::refusal_log::Refused;
+use crate::sys_topics::{is_bridge_state, is_sys_topic};
 
-pub struct Session {
-    pub client_id: Arc<str>,
-    pub client: ClientHash,
-    /// The verified user. No other may take the session over.
-    pub owner: Option<Arc<str>>,
-    /// The password file proved the owner.
-    pub has_password: bool,
-    /// Its owner has been deleted. It keeps what it has, and its subscriptions are not routed.
-    pub is_suspended: bool,
-    /// Set if the session outlives its connection, and so is in the store.
-    pub queue: Option<QueueId>,
-    pub connection: Option<Connection>,
-    pub permissions: Permissions,
-    pub outbox: Outbox,
-    pub subscriptions: Subscriptions,
-    pub memberships: BTreeMap<GroupId, Subscriber>,
-    pub scans: Scans,
-    /// The ids of QoS 2 messages received and not yet released.
-    pub incoming: BTreeSet<PacketId>,
-    pub will: Option<Box<WillRecord>>,
-    pub expiry_seconds: u32,
-    pub created_at: WallTime,
-    pub disconnected_at: Option<Timestamp>,
-    pub timer: Option<Timestamp>,
-    pub arrival: Option<Box<Arrival>>,
-    pub departure: Option<Box<Departure>>,
-    pub traffic: Traffic,
+/// A session, and its connection if it has one.
+pub struct Client {
+    pub session: Session,
+    connection: Option<Connection>,
 }
 
-/// How the latest connection began.
-pub struct Arrival {
-    pub at: WallTime,
-    pub endpoint: Endpoint,
-    pub username: Option<Arc<str>>,
-    pub version: Version,
-    pub keep_alive_seconds: u16,
-    pub clean_start: bool,
+/// A client that has a connection. Whatever needs one is a method of this.
+pub struct Connected<'a> {
+    pub session: &'a mut Session,
+    pub connection: &'a mut Connection,
+}
+
+#[derive(Default)]
+pub struct Session {
+    pub client_id: Arc<str>,
+    pub client_hash: ClientHash,
+    /// Set if the session outlives its connection, and so is in the store.
+    pub queue: Option<QueueId>,
+    pub subscriptions: Subscriptions,
+    /// Its subscriptions are not routed, because its owner has been deleted or it is ending.
+    pub is_suspended: bool,
+    pub memberships: BTreeMap<GroupId, Subscriber>,
+    pub scans: Scans,
+    pub requests: Requests,
+    pub will: Option<Box<WillRecord>>,
+    pub permissions: Permissions,
+
+    /// The verified user. No other may take the session over.
+    owner: Option<Arc<str>>,
+    /// The password file proved the owner.
+    has_password: bool,
+    outbox: Outbox,
+    /// The ids of QoS 2 messages received and not yet released.
+    incoming: BTreeSet<PacketId>,
+    expiry_seconds: u32,
+    created_at: WallTime,
+    disconnected_at: Option<Timestamp>,
+    timer: Option<Timestamp>,
+    last_connect: Option<Box<ConnectInfo>>,
+    last_disconnect: Option<Box<Disconnection>>,
+    traffic: Traffic,
+}
+
+/// How a connection began.
+struct ConnectInfo {
+    at: WallTime,
+    endpoint: Endpoint,
+    version: Version,
+    keep_alive_seconds: u16,
+    clean_start: bool,
+    username: Option<Arc<str>>,
+}
+
+impl Client {
+    #[inline]
+    pub fn connected(&mut self) -> Option<Connected<'_>> {
+        Some(Connected { connection: self.connection.as_mut()?, session: &mut self.session })
+    }
+
+    #[inline]
+    pub fn connection(&self) -> Option<&Connection> {
+        self.connection.as_ref()
+    }
+
+    pub fn info(&self) -> ClientInfo {
+        let (session, connection) = (&self.session, self.connection());
+        let connect = session.last_connect.as_ref();
+        ClientInfo {
+            client_id: Arc::clone(&session.client_id),
+            username: session.username().cloned(),
+            is_connected: connection.is_some(),
+            endpoint: connect.map(|connect| connect.endpoint),
+            version: connect.map(|connect| connect.version),
+            connected_at: connect.map(|connect| connect.at),
+            keep_alive_seconds: connect.map_or(0, |connect| connect.keep_alive_seconds),
+            clean_start: connect.is_some_and(|connect| connect.clean_start),
+            expiry_seconds: session.expiry_seconds,
+            is_stored: session.queue.is_some(),
+            created_at: session.created_at,
+            last_disconnect: session.last_disconnect.as_deref().copied(),
+            subscription_count: session.subscriptions.len(),
+            inflight_count: session.inflight_count(),
+            inflight_max: connection.map_or(0, |connection| connection.window.into()),
+            queue_len: session.outbox.live_waiting_count(),
+            queue_bytes: session.outbox.memory_bytes()
+                + connection.map_or(0, Connection::unsent_bytes),
+            traffic: session.traffic,
+        }
+    }
 }
 
 impl Session {
-    pub fn new(
-        client_id: Arc<str>,
-        client: ClientHash,
-        queue: Option<QueueId>,
-        created_at: WallTime,
+    /// Takes up a stored session, and stores what the restart has changed in it.
+    pub fn restore(
+        queue: &RecoveredQueue,
+        record: &SessionRecord,
+        context: &mut ShardContext,
     ) -> Self {
-        Self {
-            client_id,
-            client,
-            owner: None,
-            has_password: false,
-            is_suspended: false,
-            queue,
-            connection: None,
-            permissions: Permissions::default(),
-            outbox: Outbox::default(),
-            subscriptions: Subscriptions::default(),
-            memberships: BTreeMap::new(),
-            scans: Scans::default(),
-            incoming: BTreeSet::new(),
-            will: None,
-            expiry_seconds: 0,
-            created_at,
-            disconnected_at: None,
-            timer: None,
-            arrival: None,
-            departure: None,
-            traffic: Traffic::default(),
+        let mut session = Self {
+            client_id: Arc::clone(&record.client_id),
+            client_hash: context.setup.topology.hash(&record.client_id),
+            queue: Some(queue.id),
+            subscriptions: queue.subscriptions.iter().cloned().collect(),
+            is_suspended: context.setup.is_deleted(record.user.as_deref(), record.has_password),
+            requests: Requests::restore(record.reserved_request_ids),
+            will: record.will.clone().map(Box::new),
+            owner: record.user.clone(),
+            has_password: record.has_password,
+            incoming: queue.incoming.iter().copied().collect(),
+            expiry_seconds: record.expiry_seconds,
+            created_at: record.created_at,
+            // The time of a crash is unknown, and too early a guess would expire the session.
+            disconnected_at: Some(record.disconnected_at.unwrap_or(context.now())),
+            ..Self::default()
+        };
+        session.outbox.restore(queue, record.disconnected_at.map(|_| record.unsent_from));
+        if record.disconnected_at.is_none() || session.outbox.unsent_from != record.unsent_from {
+            session.save(context);
         }
+        session
     }
 
-    /// For code that runs only while the client is connected, such as a packet's handler.
+    /// Writes the session's own record to the store, if it belongs there.
+    pub fn save(&self, context: &mut ShardContext) {
+        self.record(context, |queue| {
+            let record = SessionRecord {
+                client_id: Arc::clone(&self.client_id),
+                user: self.owner.clone(),
+                has_password: self.has_password,
+                expiry_seconds: self.expiry_seconds,
+                created_at: self.created_at,
+                disconnected_at: self.disconnected_at,
+                unsent_from: self.outbox.unsent_from,
+                reserved_request_ids: self.requests.reserved_id_count,
+                will: self.will.as_deref().cloned(),
+            };
+            Change::PutQueue { queue, owner: Box::new(Owner::Session(record)) }
+        });
+    }
+
+    /// Records a change if the session is stored, and returns whether it is.
     #[inline]
-    pub fn connected(&mut self) -> &mut Connection {
-        self.connection.as_mut().expect("the session is connected")
+    pub fn record(
+        &self,
+        context: &mut ShardContext,
+        change: impl FnOnce(QueueId) -> Change,
+    ) -> bool {
+        self.queue.map(|queue| context.commit.record(change(queue))).is_some()
+    }
+
+    #[inline]
+    pub fn may_receive(&self, topic: &[u8]) -> bool {
+        self.permissions.is_unrestricted() || self.permissions.may_receive(topic)
+    }
+
+    #[inline]
+    fn inflight_count(&self) -> usize {
+        self.outbox.inflight.len() + self.requests.flights.len()
     }
 
     /// Whether anything beside the encoded output waits for the connection.
     #[inline]
     pub fn has_more_to_send(&self) -> bool {
         self.outbox.has_waiting()
-            || !self.outbox.unsent_requests.is_empty()
+            || !self.requests.unsent.is_empty()
             || !self.scans.is_empty()
             || self.outbox.congestion.is_some()
     }
 
-    /// Whether the reader is ready for the next page of retained messages.
-    pub fn wants_retained(&self, commons: &Commons) -> bool {
-        const WAITING_COUNT_MAX: u64 = 256;
-        !self.scans.is_empty()
-            && self.outbox.memory_bytes() < commons.page_bytes()
-            && self.outbox.waiting_count() < WAITING_COUNT_MAX
-    }
-
-    /// Whether a client may resume it: it is that user's, or nobody's.
-    pub fn is_open_to(&self, identity: &Identity) -> bool {
-        self.owner.as_deref().is_none_or(|owner| Some(owner) == identity.user())
-    }
-
-    pub fn username(&self) -> Option<&Arc<str>> {
-        self.owner.as_ref().or_else(|| self.arrival.as_ref()?.username.as_ref())
+    fn username(&self) -> Option<&Arc<str>> {
+        self.owner.as_ref().or_else(|| self.last_connect.as_ref()?.username.as_ref())
     }
 
     /// The client, for the log of refusals.
@@ -148,7 +225,7 @@ impl Session {
         Refused {
             client_id: Some(&self.client_id),
             user: self.username().map(|name| &**name),
-            address: self.arrival.as_ref().map(|arrival| arrival.endpoint.address),
+            address: self.last_connect.as_ref().map(|connect| connect.endpoint.address),
             topic,
         }
     }
@@ -156,55 +233,12 @@ impl Session {
     pub fn author(&self) -> Author {
         Author { client_id: Arc::clone(&self.client_id), username: self.username().cloned() }
     }
+}
 
-    pub fn expires_at(&self) -> Option<Timestamp> {
-        let since = self.disconnected_at.filter(|_| self.expiry_seconds != u32::MAX)?;
-        Some(since.plus_seconds(self.expiry_seconds))
-    }
-
-    pub fn will_is_due_at(&self) -> Option<Timestamp> {
-        Some(self.disconnected_at?.plus_seconds(self.will.as_ref()?.delay_seconds))
-    }
-
-    /// Writes the session's own record to the store, if it belongs there.
-    pub fn save(&self, journal: &mut Journal) {
-        let Some(queue) = self.queue else { return };
-        let record = SessionRecord {
-            client_id: Arc::clone(&self.client_id),
-            user: self.owner.clone(),
-            has_password: self.has_password,
-            expiry_seconds: self.expiry_seconds,
-            created_at: self.created_at,
-            disconnected_at: self.disconnected_at,
-            unsent_from: self.outbox.unsent_from,
-            reserved_request_ids: self.outbox.reserved_request_ids,
-            will: self.will.as_deref().cloned(),
-        };
-        journal.record(Change::PutQueue { queue, owner: Box::new(Owner::Session(record)) });
-    }
-
-    pub fn info(&self) -> ClientInfo {
-        let (arrival, connection) = (self.arrival.as_ref(), self.connection.as_ref());
-        ClientInfo {
-            client_id: Arc::clone(&self.client_id),
-            username: self.username().cloned(),
-            is_connected: connection.is_some(),
-            endpoint: arrival.map(|arrival| arrival.endpoint),
-            version: arrival.map(|arrival| arrival.version),
-            connected_at: arrival.map(|arrival| arrival.at),
-            keep_alive_seconds: arrival.map_or(0, |arrival| arrival.keep_alive_seconds),
-            clean_start: arrival.is_some_and(|arrival| arrival.clean_start),
-            expiry_seconds: self.expiry_seconds,
-            is_stored: self.queue.is_some(),
-            created_at: self.created_at,
-            departure: self.departure.as_deref().copied(),
-            subscription_count: self.subscriptions.len(),
-            inflight_count: self.outbox.inflight_count(),
-            inflight_max: connection.map_or(0, |connection| connection.window.into()),
-            queue_len: self.outbox.live_waiting_count(),
-            queue_bytes: self.outbox.memory_bytes()
-                + connection.map_or(0, Connection::unsent_bytes),
-            traffic: self.traffic,
-        }
-    }
+/// No client may forge what the broker says under `$SYS`.
+#[inline]
+fn may_publish(permissions: &Permissions, message: &MessageRef<'_>) -> bool {
+    let MessageRef { topic, qos, retain, .. } = *message;
+    (!is_sys_topic(topic) || is_bridge_state(topic))
+        && (permissions.is_unrestricted() || permissions.may_publish_as(topic, qos, retain))
 }

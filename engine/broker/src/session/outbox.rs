@@ -3,20 +3,20 @@
 //! Each QoS 1 or 2 message takes the next *position*, and its packet id follows from that. So the
 //! store never needs to hear of a send, and a resend after a crash has the same id.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ringmq_codec::{AckKind, PacketId, QoS};
-use ringmq_model::storage::{RecoveredQueue, Terms};
-use ringmq_model::{CallId, Timestamp};
+use ringmq_model::Timestamp;
+use ringmq_model::storage::{DeliveryOptions, RecoveredQueue};
 
-use super::congestion::Congestion;
 use super::live_entries::LiveEntries;
-use crate::fence::FenceId;
-use crate::memory::{Held, Memory};
+use super::slow_reader::Congestion;
+use crate::budget::{Memory, SharedBody};
+use crate::ids::FenceId;
 
 /// Positions take the packet ids up to this one. Sync requests, which are never stored, take the rest.
 pub const POSITION_IDS: u64 = 1 << 15;
@@ -56,11 +56,6 @@ pub struct Outbox {
     pub is_fetching: bool,
     pub may_store_shared: bool,
     pub congestion: Option<Box<Congestion>>,
-    pub unsent_requests: VecDeque<CallId>,
-    pub request_flights: BTreeMap<PacketId, RequestFlight>,
-    /// How many request ids the store is told of, and when it will know.
-    pub reserved_request_ids: u16,
-    pub reserved_by: FenceId,
 }
 
 pub enum Waiting {
@@ -70,8 +65,8 @@ pub enum Waiting {
 }
 
 pub struct Queued {
-    pub held: Rc<Held>,
-    pub terms: Terms,
+    pub body: Rc<SharedBody>,
+    pub options: DeliveryOptions,
     /// At QoS 0, that of the next message with a higher QoS.
     pub position: u64,
     /// A stored QoS 2 message leaves only once it is synced. Otherwise a crash could give its
@@ -83,23 +78,23 @@ pub struct Queued {
 }
 
 impl Queued {
-    /// Its place in the queue, with room for the queue to grow and for its share of a [`Held`].
+    /// Its place in the queue, with room for the queue to grow and for its share of a [`SharedBody`].
     pub const OVERHEAD_BYTES: usize = 2 * size_of::<Waiting>();
 
     /// An exchange that has begun does not expire [MQTT-4.3.3-7].
     pub fn has_expired(&self, now: Timestamp, unsent_from: u64) -> bool {
-        self.held.message.view().has_expired(now)
+        self.body.message.view().has_expired(now)
             && !self.is_released
-            && !may_be_with_client(self.terms.qos, self.position, unsent_from)
+            && !may_be_with_client(self.options.qos, self.position, unsent_from)
     }
 
     pub fn bytes(&self) -> usize {
-        self.held.message.size() + self.own_bytes()
+        self.body.message.size() + self.own_bytes()
     }
 
     /// What it shares with no other queue.
     fn own_bytes(&self) -> usize {
-        Self::OVERHEAD_BYTES + size_of_val(&*self.terms.subscription_ids)
+        Self::OVERHEAD_BYTES + size_of_val(&*self.options.subscription_ids)
     }
 }
 
@@ -108,13 +103,13 @@ pub struct Inflight {
     pub awaits: AckKind,
     /// A shared group's QoS 1 message, to pass on if the session ends. Nothing else is kept: a
     /// session that can resume resends from the store.
-    pub shared: Option<Box<(Rc<Held>, Arc<str>)>>,
+    pub shared: Option<Box<GroupMessage>>,
 }
 
-pub struct RequestFlight {
-    /// `None` for one from before a restart.
-    pub call: Option<CallId>,
-    pub awaits: AckKind,
+/// A message that came through a shared group.
+pub struct GroupMessage {
+    pub body: Rc<SharedBody>,
+    pub group: Arc<str>,
 }
 
 impl Outbox {
@@ -163,15 +158,6 @@ impl Outbox {
         self.waiting.len()
     }
 
-    #[inline]
-    pub fn inflight_count(&self) -> usize {
-        self.inflight.len() + self.request_flights.len()
-    }
-
-    pub fn is_announced_as_congested(&self) -> bool {
-        self.congestion.as_ref().is_some_and(|congestion| congestion.is_announced)
-    }
-
     pub fn memory_bytes(&self) -> usize {
         self.limited_bytes + self.paced_bytes
     }
@@ -213,7 +199,7 @@ impl Outbox {
         if queued.is_paced { &mut self.paced_bytes } else { &mut self.limited_bytes }
     }
 
-    fn admit(&mut self, queued: Queued, memory: &mut Memory) -> Waiting {
+    fn charge(&mut self, queued: Queued, memory: &mut Memory) -> Waiting {
         *self.bytes_of_kind(&queued) += queued.bytes();
         memory.charge(queued.own_bytes());
         self.waiting_count += 1;
@@ -221,7 +207,7 @@ impl Outbox {
     }
 
     pub fn push(&mut self, queued: Queued, memory: &mut Memory) {
-        let waiting = self.admit(queued, memory);
+        let waiting = self.charge(queued, memory);
         self.waiting.push_back(waiting);
     }
 
@@ -244,7 +230,7 @@ impl Outbox {
         const IDLE_CAPACITY_MAX: usize = 16;
         let waiting = self.waiting.pop_front()?;
         match &waiting {
-            Waiting::Message(queued) => self.release(queued, memory),
+            Waiting::Message(queued) => self.refund(queued, memory),
             Waiting::Stored(run) => self.waiting_count -= run.end - run.start,
         }
         if self.waiting.is_empty() && self.waiting.capacity() > IDLE_CAPACITY_MAX {
@@ -263,7 +249,7 @@ impl Outbox {
         for _ in 0..self.waiting.len() {
             match self.waiting.pop_front() {
                 Some(Waiting::Message(queued)) if is_removed(&queued) => {
-                    self.release(&queued, memory);
+                    self.refund(&queued, memory);
                     removed.push(queued);
                 }
                 kept => self.waiting.extend(kept),
@@ -272,7 +258,7 @@ impl Outbox {
         removed
     }
 
-    fn release(&mut self, queued: &Queued, memory: &mut Memory) {
+    fn refund(&mut self, queued: &Queued, memory: &mut Memory) {
         *self.bytes_of_kind(queued) -= queued.bytes();
         memory.refund(queued.own_bytes());
         self.waiting_count -= 1;
@@ -295,7 +281,7 @@ impl Outbox {
             self.waiting.pop_front();
         }
         for queued in page.rev() {
-            let waiting = self.admit(queued, memory);
+            let waiting = self.charge(queued, memory);
             self.waiting.push_front(waiting);
         }
     }
@@ -305,7 +291,7 @@ impl Outbox {
         let oldest_waiting = || {
             self.waiting.iter().find_map(|waiting| match waiting {
                 Waiting::Message(queued) => {
-                    queued.terms.qos.is_acknowledged().then_some(queued.position)
+                    queued.options.qos.is_acknowledged().then_some(queued.position)
                 }
                 Waiting::Stored(run) => Some(run.start),
             })

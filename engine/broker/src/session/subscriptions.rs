@@ -1,12 +1,40 @@
 use std::borrow::Borrow;
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
+use std::num::NonZeroU32;
 use std::ops::Bound;
 
+use ringmq_codec::QoS;
 use ringmq_model::MqttSettings;
 use ringmq_model::storage::SubscriptionRecord;
 
 use super::subscription_cost::{Shapes, bytes_of, shape_of};
+use crate::ids::SessionId;
+
+/// What delivery needs to know of one subscription.
+#[derive(Clone, Copy, Debug)]
+pub struct Subscriber {
+    pub session: SessionId,
+    pub identifier: Option<NonZeroU32>,
+    pub qos: QoS,
+    pub no_local: bool,
+    pub retain_as_published: bool,
+    /// Its QoS 1 and 2 messages go to the store.
+    pub is_durable: bool,
+}
+
+impl Subscriber {
+    pub fn new(session: SessionId, is_stored: bool, record: &SubscriptionRecord) -> Self {
+        Self {
+            session,
+            identifier: record.identifier.and_then(NonZeroU32::new),
+            qos: record.options.qos,
+            no_local: record.options.no_local,
+            retain_as_published: record.options.retain_as_published,
+            is_durable: is_stored && record.options.qos.is_acknowledged(),
+        }
+    }
+}
 
 /// A session's subscriptions, found by their string.
 #[derive(Default)]

@@ -1,67 +1,102 @@
+//! A shard's clients, by place, by client id and by connection.
+
+use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
 use hashbrown::HashTable;
-use ringmq_model::ConnectionId;
+use ringmq_model::{ClientInfo, ConnectionId};
 use slab::Slab;
 
-use super::{ConnectionKey, Session};
-use crate::setup::ClientHash;
+use super::{Client, Connected, Session};
+use crate::context::ShardContext;
+use crate::ids::{ClientHash, ConnectionKey, FenceId, SessionId};
 
-/// A session's place in its shard. It is used again after the session ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct SessionId(u32);
+const FORMER_CLIENTS_MAX: usize = 4096;
+/// Longer names are not remembered, which bounds the list's memory.
+const FORMER_NAME_BYTES_MAX: usize = 512;
 
-/// A shard's sessions, by place, by client id and by connection.
 #[derive(Default)]
 pub struct Sessions {
     /// Boxed, so that growing neither stalls the shard nor leaves the old copy resident.
-    slab: Slab<Box<Session>>,
-    by_client: HashTable<SessionId>,
+    clients: Slab<Box<Client>>,
+    by_client_id: HashTable<SessionId>,
     by_connection: Vec<Option<SessionId>>,
+    /// The last state of the sessions that ended lately.
+    former: VecDeque<ClientInfo>,
+    /// Until this is synced, a crash could bring back a stored session that has ended.
+    pub(super) ended_by: FenceId,
 }
 
 impl Sessions {
     pub fn len(&self) -> usize {
-        self.slab.len()
+        self.clients.len()
     }
 
     pub fn insert(&mut self, session: Session) -> SessionId {
-        let hash = session.client.0;
-        let id = SessionId(self.slab.insert(Box::new(session)) as u32);
-        self.by_client.insert_unique(hash, id, |id| self.slab[id.0 as usize].client.0);
+        let hash = session.client_hash.0;
+        let id =
+            SessionId(self.clients.insert(Box::new(Client { session, connection: None })) as u32);
+        self.by_client_id
+            .insert_unique(hash, id, |id| self.clients[id.0 as usize].session.client_hash.0);
         id
     }
 
-    pub fn remove(&mut self, id: SessionId) -> Session {
-        let session = self.slab.remove(id.0 as usize);
-        if let Ok(entry) = self.by_client.find_entry(session.client.0, |other| *other == id) {
+    pub(super) fn remove(&mut self, id: SessionId) -> Session {
+        let client = self.clients.remove(id.0 as usize);
+        if let Ok(entry) =
+            self.by_client_id.find_entry(client.session.client_hash.0, |other| *other == id)
+        {
             entry.remove();
         }
-        *session
+        if client.session.author().size() <= FORMER_NAME_BYTES_MAX {
+            self.former.drain(..usize::from(self.former.len() == FORMER_CLIENTS_MAX));
+            self.former.push_back(client.info());
+        }
+        client.session
     }
 
     #[inline]
-    pub fn get_mut(&mut self, id: SessionId) -> Option<&mut Session> {
-        self.slab.get_mut(id.0 as usize).map(Box::as_mut)
+    pub fn client(&self, id: SessionId) -> &Client {
+        &self.clients[id.0 as usize]
     }
 
-    pub fn find(&self, client: ClientHash, client_id: &str) -> Option<SessionId> {
-        self.by_client.find(client.0, |&id| *self[id].client_id == *client_id).copied()
-    }
-
-    pub fn find_by_hash(&self, client: ClientHash) -> Option<SessionId> {
-        self.by_client.find(client.0, |&id| self[id].client == client).copied()
-    }
-
-    /// The session, if that very connection is still its own.
     #[inline]
-    pub fn still_connected(&mut self, key: ConnectionKey) -> Option<&mut Session> {
-        let session = self.get_mut(key.session)?;
-        session
-            .connection
-            .as_ref()
-            .is_some_and(|connection| connection.key == key)
-            .then_some(session)
+    pub fn client_mut(&mut self, id: SessionId) -> &mut Client {
+        &mut self.clients[id.0 as usize]
+    }
+
+    /// For an id whose session may have ended.
+    #[inline]
+    pub fn get_mut(&mut self, id: SessionId) -> Option<&mut Client> {
+        self.clients.get_mut(id.0 as usize).map(Box::as_mut)
+    }
+
+    #[inline]
+    pub fn connected(&mut self, id: SessionId) -> Option<Connected<'_>> {
+        self.get_mut(id)?.connected()
+    }
+
+    /// The client, if that very connection is still its own.
+    #[inline]
+    pub fn still_connected(&mut self, key: ConnectionKey) -> Option<Connected<'_>> {
+        self.connected(key.session).filter(|client| client.connection.key == key)
+    }
+
+    pub fn is_connected(&self, id: SessionId) -> bool {
+        self.client(id).connection.is_some()
+    }
+
+    pub fn find(&self, client_id: &str, context: &ShardContext) -> Option<SessionId> {
+        let hash = context.setup.topology.hash(client_id);
+        self.by_client_id.find(hash.0, |&id| *self[id].client_id == *client_id).copied()
+    }
+
+    pub fn find_by_hash(&self, hash: ClientHash) -> Option<SessionId> {
+        self.by_client_id.find(hash.0, |&id| self[id].client_hash == hash).copied()
+    }
+
+    pub fn find_former(&self, client_id: &str) -> Option<&ClientInfo> {
+        self.former.iter().rfind(|info| *info.client_id == *client_id)
     }
 
     #[inline]
@@ -69,7 +104,12 @@ impl Sessions {
         *self.by_connection.get(connection.0 as usize)?
     }
 
-    pub fn set_connection(&mut self, connection: ConnectionId, session: Option<SessionId>) {
+    #[inline]
+    pub fn on_connection(&mut self, connection: ConnectionId) -> Option<Connected<'_>> {
+        self.connected(self.of_connection(connection)?)
+    }
+
+    pub(super) fn set_connection(&mut self, connection: ConnectionId, session: Option<SessionId>) {
         let index = connection.0 as usize;
         if self.by_connection.len() <= index {
             self.by_connection.resize(index + 1, None);
@@ -78,7 +118,7 @@ impl Sessions {
     }
 
     pub fn ids(&self) -> Vec<SessionId> {
-        self.slab.iter().map(|(index, _)| SessionId(index as u32)).collect()
+        self.clients.iter().map(|(index, _)| SessionId(index as u32)).collect()
     }
 
     /// Visits places from `cursor` on until their costs add up to `steps_max`. An empty one costs 1.
@@ -86,13 +126,13 @@ impl Sessions {
         &self,
         cursor: usize,
         steps_max: usize,
-        mut visit: impl FnMut(&Session) -> usize,
+        mut visit: impl FnMut(&Client) -> usize,
     ) -> Option<usize> {
         let mut steps = 0;
-        (cursor..self.slab.capacity()).find(|&index| {
+        (cursor..self.clients.capacity()).find(|&index| {
             let is_spent = steps >= steps_max.max(1);
             if !is_spent {
-                steps += self.slab.get(index).map_or(1, |session| visit(session));
+                steps += self.clients.get(index).map_or(1, |client| visit(client));
             }
             is_spent
         })
@@ -104,13 +144,13 @@ impl Index<SessionId> for Sessions {
 
     #[inline]
     fn index(&self, id: SessionId) -> &Session {
-        &self.slab[id.0 as usize]
+        &self.client(id).session
     }
 }
 
 impl IndexMut<SessionId> for Sessions {
     #[inline]
     fn index_mut(&mut self, id: SessionId) -> &mut Session {
-        &mut self.slab[id.0 as usize]
+        &mut self.client_mut(id).session
     }
 }

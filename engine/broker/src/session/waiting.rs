@@ -1,105 +1,137 @@
 //! Takes the messages that had to wait from memory or the store to the wire.
 
-use std::rc::Rc;
-use std::sync::Arc;
-
 use ringmq_model::Counter;
-use ringmq_model::storage::{Entry, Fetch};
+use ringmq_model::storage::Entry;
 
-use super::outbox::{Queued, Waiting};
-use super::{Offer, Session};
-use crate::commons::Commons;
-use crate::fence::{FenceId, Stage};
-use crate::memory::Held;
-use crate::parcel::Parcel;
+use super::outbox::{GroupMessage, Queued, Waiting};
+use super::{Connected, Delivery, Session};
+use crate::commit::PageReader;
+use crate::context::ShardContext;
+use crate::effect::Effect;
+use crate::ids::{FenceId, Stage};
+use crate::message::RoutedMessage;
 
-impl Session {
-    /// Sends what waits, as far as the connection takes it. Returns what to read from the store
-    /// if that comes next; the caller fills in the token.
-    pub fn send_waiting(&mut self, commons: &mut Commons) -> Option<Fetch> {
-        loop {
-            match self.outbox.front()? {
-                Waiting::Message(queued) if self.has_expired(queued, commons) => {}
-                Waiting::Message(queued) => {
-                    if !commons.fences.has_passed(Stage::Synced, queued.synced_by)
-                        || !self.can_send(queued.terms.qos, queued.position, commons)
+impl Connected<'_> {
+    /// Sends what waits, as far as the connection takes it, and reads from the store what comes next.
+    pub fn send_waiting(&mut self, context: &mut ShardContext) {
+        while let Some(front) = self.session.outbox.front() {
+            match front {
+                Waiting::Message(queued) if self.has_expired(queued, context) => {}
+                Waiting::Message(Queued { synced_by, options, position, .. }) => {
+                    if !context.fences.has_passed(Stage::Synced, *synced_by)
+                        || !self.can_send(options.qos, *position, context)
                     {
-                        return None;
+                        return;
                     }
                 }
                 Waiting::Stored(run) => {
-                    let (queue, positions) = (self.queue?, run.clone());
-                    let is_due = !std::mem::replace(&mut self.outbox.is_fetching, true);
-                    let bytes_max = commons.page_bytes();
-                    return is_due.then_some(Fetch { token: 0, queue, positions, bytes_max });
+                    let (run, reader) = (run.clone(), PageReader::Session(self.connection.key));
+                    if let Some(queue) = self.session.queue
+                        && !std::mem::replace(&mut self.session.outbox.is_fetching, true)
+                    {
+                        context.commit.fetch(reader, queue, run, context.page_bytes());
+                    }
+                    return;
                 }
             }
-            if let Some(Waiting::Message(queued)) = self.outbox.pop(&mut commons.memory) {
-                self.send_queued(&queued, commons);
+            if let Some(Waiting::Message(queued)) = self.session.outbox.pop(&mut context.memory) {
+                self.send_queued(&queued, context);
             }
         }
     }
 
-    fn send_queued(&mut self, queued: &Queued, commons: &mut Commons) {
-        let (qos, position) = (queued.terms.qos, queued.position);
-        let mut parcel = Parcel::of_held(&queued.held);
-        if self.has_expired(queued, commons) {
-            self.discard_expired(queued, commons);
+    fn send_queued(&mut self, queued: &Queued, context: &mut ShardContext) {
+        let mut routed = RoutedMessage::of_body(&queued.body);
+        if self.has_expired(queued, context) {
+            self.discard_queued(queued, Counter::DroppedExpired, context);
         } else if queued.is_released {
-            self.resend_release(position, commons);
-        } else if !self.may_receive(parcel.message.topic) {
-            self.count_drop(Counter::DroppedNotAuthorized, commons);
-            self.discard(qos, position, commons);
+            self.resend_release(queued.position, context);
+        } else if !self.session.may_receive(routed.message.topic) {
+            self.discard_queued(queued, Counter::DroppedNotAuthorized, context);
         } else {
-            self.send(&mut parcel, Offer::of_terms(&queued.terms), position, commons);
+            self.send(&mut routed, Delivery::of_options(&queued.options), queued.position, context);
         }
     }
 
-    pub(super) fn discard_expired(&mut self, queued: &Queued, commons: &mut Commons) {
-        self.count_drop(Counter::DroppedExpired, commons);
-        self.discard(queued.terms.qos, queued.position, commons);
+    pub(super) fn discard_queued(
+        &mut self,
+        queued: &Queued,
+        why: Counter,
+        context: &mut ShardContext,
+    ) {
+        self.session.count_drop(why, context);
+        self.discard(queued.options.qos, queued.position, context);
     }
 
-    fn has_expired(&self, queued: &Queued, commons: &Commons) -> bool {
-        queued.has_expired(commons.now(), self.outbox.unsent_from)
+    fn has_expired(&self, queued: &Queued, context: &ShardContext) -> bool {
+        queued.has_expired(context.now(), self.session.outbox.unsent_from)
     }
 
-    pub fn load_page(&mut self, entries: Vec<Entry>, next: u64, commons: &mut Commons) {
-        let queued = |entry: Entry| Queued {
-            held: commons.memory.hold(entry.message, entry.id),
-            terms: entry.terms,
-            position: entry.position,
-            synced_by: FenceId::default(),
-            is_released: entry.is_released,
-            is_paced: true,
+    pub fn load_page(&mut self, entries: Vec<Entry>, next: u64, context: &mut ShardContext) {
+        let queued = |Entry { position, id, message, options, is_released }| {
+            let (body, synced_by) = (context.memory.hold(message, id), FenceId::default());
+            Queued { body, options, position, synced_by, is_released, is_paced: true }
         };
-        let page: Vec<_> = entries.into_iter().map(queued).collect();
         // Dropped together, they cost one sync.
         let (expired, page): (Vec<_>, Vec<_>) =
-            page.into_iter().partition(|queued| self.has_expired(queued, commons));
-        expired.iter().for_each(|queued| self.discard_expired(queued, commons));
-        self.outbox.load(page.into_iter(), next, &mut commons.memory);
-        self.connected().mark_dirty(commons);
+            entries.into_iter().map(queued).partition(|queued| self.has_expired(queued, context));
+        expired.iter().for_each(|it| self.discard_queued(it, Counter::DroppedExpired, context));
+        self.session.outbox.load(page.into_iter(), next, &mut context.memory);
+        self.connection.mark_dirty(context);
+    }
+
+    /// Ends the turn for this connection: hands its output to the socket, if that can take it.
+    #[inline]
+    pub fn flush(&mut self, context: &mut ShardContext) {
+        let Some(output) = self.connection.take_output(context) else { return };
+        // The event loop does not wake for a small send that completes at once.
+        if self.session.has_more_to_send() && !self.connection.has_room(context) {
+            context.yielded.push(self.connection.key);
+        }
+        self.session.traffic.bytes_sent += output.len() as u64;
+        context.counters[Counter::BytesSent] += output.len() as u64;
+        context.effects.push_back(Effect::Send(self.connection.id, output));
+    }
+
+    #[inline]
+    pub fn handle_sent(&mut self, context: &mut ShardContext) {
+        self.connection.handle_sent(context);
+        if self.session.has_more_to_send() {
+            self.connection.mark_dirty(context);
+        }
+    }
+}
+
+impl Session {
+    /// Whether less than a page waits, so that a page of retained messages should follow.
+    pub fn is_nearly_drained(&self, context: &ShardContext) -> bool {
+        const WAITING_COUNT_MAX: u64 = 256;
+        self.outbox.memory_bytes() < context.page_bytes()
+            && self.outbox.waiting_count() < WAITING_COUNT_MAX
+    }
+
+    /// The bytes that wait outside the reader's limit.
+    pub fn paced_bytes(&self) -> usize {
+        self.outbox.paced_bytes
     }
 
     /// Lets go of all that is in memory when the connection ends. A stored session will read its
-    /// messages back. Any other returns those that came through a shared group, with its name.
-    pub fn unload(&mut self, commons: &mut Commons) -> Vec<(Rc<Held>, Arc<str>)> {
-        if self.outbox.request_flights.is_empty() {
-            self.outbox.reserved_request_ids = 0;
+    /// messages back. Any other returns those that came through a shared group.
+    pub(super) fn unload(&mut self, context: &mut ShardContext) -> Vec<GroupMessage> {
+        if self.requests.flights.is_empty() {
+            self.requests.reserved_id_count = 0;
         }
         let positions = self.outbox.open_positions();
         let inflight = std::mem::take(&mut self.outbox.inflight);
-        let mut shared: Vec<_> =
-            inflight.into_iter().filter_map(|flight| Some(*flight.shared?)).collect();
+        let mut shared = Vec::from_iter(inflight.into_iter().filter_map(|it| Some(*it.shared?)));
         (self.outbox.unacknowledged_bytes, self.outbox.is_fetching) = (0, false);
-        while let Some(waiting) = self.outbox.pop(&mut commons.memory) {
-            let Waiting::Message(Queued { held, terms, .. }) = waiting else { continue };
-            match (self.queue, terms.group) {
-                (Some(_), _) if terms.qos.is_acknowledged() => {}
-                (Some(_), _) => self.count_drop(Counter::DroppedOffline, commons),
-                (None, Some(group)) => shared.push((held, group)),
-                (None, None) => self.count_drop(Counter::DroppedSessionEnded, commons),
+        while let Some(waiting) = self.outbox.pop(&mut context.memory) {
+            let Waiting::Message(Queued { body, options, .. }) = waiting else { continue };
+            match (self.queue, options.group) {
+                (Some(_), _) if options.qos.is_acknowledged() => {}
+                (Some(_), _) => self.count_drop(Counter::DroppedOffline, context),
+                (None, Some(group)) => shared.push(GroupMessage { body, group }),
+                (None, None) => self.count_drop(Counter::DroppedSessionEnded, context),
             }
         }
         if self.queue.is_some() {

@@ -1,15 +1,15 @@
-//! What operators can read from a shard. Each call is bounded, so that none stalls it.
+//! What operators can read from a shard, or delete in it. Each call is bounded, so that none stalls it.
 
 use std::sync::Arc;
 
-use ringmq_model::{ClientInfo, Counter, Counters, Gauge, Gauges, MessageRef, SubscriptionInfo};
+use ringmq_matching::TopicMap;
+use ringmq_model::{
+    ClientInfo, Counter, Counters, Gauge, Gauges, Message, MessageRef, Retained, SubscriptionInfo,
+};
 
 use super::Shard;
-use crate::session::{Session, SessionId};
-
-const FORMER_CLIENTS_MAX: usize = 4096;
-/// Longer names are not remembered, which bounds the list's memory.
-const FORMER_NAME_BYTES_MAX: usize = 512;
+use crate::session::Session;
+use crate::sys_topics;
 
 fn subscriptions(session: &Session) -> impl Iterator<Item = SubscriptionInfo> {
     session.subscriptions.iter().map(|record| SubscriptionInfo {
@@ -21,23 +21,23 @@ fn subscriptions(session: &Session) -> impl Iterator<Item = SubscriptionInfo> {
 
 impl Shard {
     pub fn counters(&self) -> Counters {
-        let mut counters = self.commons.counters.clone();
+        let mut counters = self.context.counters.clone();
         // The publish path counts each message once, under one or the other.
-        counters[Counter::Published] += self.commons.counters[Counter::NoSubscribers];
+        counters[Counter::Published] += self.context.counters[Counter::NoSubscribers];
         counters
     }
 
     pub fn gauges(&self) -> Gauges {
-        let mut gauges = Gauges::default();
+        let (mut gauges, (topic_count, unshared_count)) = (Gauges::default(), self.routes.counts());
         for (gauge, value) in [
-            (Gauge::Connections, self.commons.connection_count),
+            (Gauge::Connections, self.context.connection_count),
             (Gauge::Sessions, self.sessions.len()),
-            (Gauge::Topics, self.routes.local_count),
-            (Gauge::Subscriptions, self.subscription_count),
-            (Gauge::SharedSubscriptions, self.shared_subscription_count),
+            (Gauge::Topics, topic_count),
+            (Gauge::Subscriptions, unshared_count + self.groups.membership_count()),
+            (Gauge::SharedSubscriptions, self.groups.membership_count()),
             (Gauge::Retained, self.retained().len()),
-            (Gauge::QueuedBytes, self.commons.memory.used()),
-            (Gauge::PendingResponses, self.requests.pending_count),
+            (Gauge::QueuedBytes, self.context.memory.used()),
+            (Gauge::PendingResponses, self.requests.pending_count()),
         ] {
             gauges[gauge] = value as u64;
         }
@@ -51,11 +51,10 @@ impl Shard {
             && self.routes.is_empty()
             && self.groups.is_empty()
             && self.requests.is_empty()
-            && self.backlogs.is_empty()
-            && self.fetches.is_empty()
-            && self.herald.is_idle()
-            && self.timers.next().is_none()
-            && self.logins.next_token_end().is_none()
+            && !self.groups.has_backlogs()
+            && !self.context.commit.has_readers()
+            && self.internal_publishes.is_empty()
+            && self.context.timers.next(&self.context.clocks).is_none()
     }
 
     /// Start with a `cursor` of 0. Returns the cursor to go on with, or `None` at the end.
@@ -65,8 +64,8 @@ impl Shard {
         steps_max: usize,
         mut visit: impl FnMut(ClientInfo),
     ) -> Option<usize> {
-        self.sessions.scan(cursor, steps_max, |session| {
-            visit(session.info());
+        self.sessions.scan(cursor, steps_max, |client| {
+            visit(client.info());
             1
         })
     }
@@ -78,18 +77,18 @@ impl Shard {
         steps_max: usize,
         mut visit: impl FnMut(SubscriptionInfo),
     ) -> Option<usize> {
-        self.sessions.scan(cursor, steps_max, |session| {
-            subscriptions(session).for_each(&mut visit);
-            1 + session.subscriptions.len()
+        self.sessions.scan(cursor, steps_max, |client| {
+            subscriptions(&client.session).for_each(&mut visit);
+            1 + client.session.subscriptions.len()
         })
     }
 
     pub fn client(&self, client_id: &str) -> Option<ClientInfo> {
-        Some(self.sessions[self.find_session(client_id)?].info())
+        Some(self.sessions.client(self.sessions.find(client_id, &self.context)?).info())
     }
 
     pub fn subscriptions_of(&self, client_id: &str) -> Option<Vec<SubscriptionInfo>> {
-        Some(subscriptions(&self.sessions[self.find_session(client_id)?]).collect())
+        Some(subscriptions(&self.sessions[self.sessions.find(client_id, &self.context)?]).collect())
     }
 
     /// Whether a subscription on any shard matches the message's topic.
@@ -99,18 +98,21 @@ impl Shard {
 
     /// The last state of a session that ended lately.
     pub fn former_client(&self, client_id: &str) -> Option<ClientInfo> {
-        self.former_clients.iter().rfind(|info| *info.client_id == *client_id).cloned()
+        self.sessions.find_former(client_id).cloned()
     }
 
-    pub(super) fn remember_former_client(&mut self, id: SessionId) {
-        let info = self.sessions[id].info();
-        if info.client_id.len() + info.username.as_deref().map_or(0, str::len)
-            <= FORMER_NAME_BYTES_MAX
-        {
-            if self.former_clients.len() == FORMER_CLIENTS_MAX {
-                self.former_clients.pop_front();
-            }
-            self.former_clients.push_back(info);
-        }
+    /// The broker's name, version and uptime, as messages under `$SYS`.
+    pub fn description(&self) -> impl Iterator<Item = Message> + use<> {
+        sys_topics::description(&self.context)
+    }
+
+    /// All retained messages, on the retained shard. Some may have just expired.
+    pub fn retained(&self) -> &TopicMap<Retained> {
+        self.retained.messages()
+    }
+
+    /// On the retained shard. Subscribers are not told. Returns whether there was one.
+    pub fn delete_retained(&mut self, topic: &[u8]) -> bool {
+        self.retained.delete(topic, &mut self.context)
     }
 }

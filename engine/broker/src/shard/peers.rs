@@ -3,64 +3,72 @@
 use ringmq_model::ShardId;
 
 use super::Shard;
-use crate::Batch;
-use crate::fence::Path;
-use crate::link::{Item, Leg};
+use crate::context::ShardContext;
+use crate::link::{Batch, Hop, LinkMessage};
+use crate::publish_order::Path;
 
 impl Shard {
     /// Batches from one shard must arrive in the order in which it sent them.
     pub fn handle_batch(&mut self, from: ShardId, mut batch: Batch) {
-        let changes_before = self.commons.journal.awaited_changes();
-        for item in std::mem::take(&mut batch.items) {
-            self.handle_item(from, item, &batch.bytes);
+        let changes_before = self.context.commit.awaited_changes();
+        for message in std::mem::take(&mut batch.items) {
+            self.handle_link_message(from, message, &batch.bytes);
         }
-        self.end_burst();
-        let journal = &self.commons.journal;
-        let commit =
-            (journal.awaited_changes() != changes_before).then(|| journal.latest_awaited());
-        self.links.handle_batch(from, &batch, commit, &mut self.commons.fences);
+        self.fan_out().end_burst();
+        let ShardContext { commit, links, fences, .. } = &mut self.context;
+        let number = (commit.awaited_changes() != changes_before).then(|| commit.latest_awaited());
+        links.handle_batch(from, &batch, number, || fences.want());
     }
 
     #[inline]
-    fn handle_item(&mut self, from: ShardId, item: Item, bytes: &[u8]) {
-        if !matches!(item, Item::Publish(_)) {
-            self.end_burst();
+    fn handle_link_message(&mut self, from: ShardId, message: LinkMessage, bytes: &[u8]) {
+        if !matches!(message, LinkMessage::Publish(_)) {
+            self.fan_out().end_burst();
         }
-        match item {
-            Item::Publish(envelope) => self.route_locally(&mut envelope.unpack(bytes)),
-            Item::Relay(relay) => {
-                let (envelope, author) = *relay;
-                self.publish(&mut envelope.unpack(bytes), Path::Direct, |_| author);
-                self.links.note_relay(from);
+        match message {
+            LinkMessage::Publish(packed) => {
+                self.fan_out().match_and_deliver(&mut packed.unpack(bytes))
             }
-            Item::Shared(shared) => {
-                let (envelope, errand, leg) = *shared;
-                self.continue_errand(from, &mut envelope.unpack(bytes), errand, leg);
-                if leg == Leg::Returned {
-                    self.commons.fences.extend();
+            LinkMessage::Relay(relay) => {
+                let (packed, author) = *relay;
+                self.publishing().publish(&mut packed.unpack(bytes), Path::Direct, |_| author);
+                self.context.links.note_relay(from);
+            }
+            LinkMessage::Shared(shared) => {
+                let (packed, delivery, hop) = *shared;
+                self.shared_groups().continue_delivery(
+                    from,
+                    &mut packed.unpack(bytes),
+                    delivery,
+                    hop,
+                );
+                if hop == Hop::Returned {
+                    self.context.fences.extend();
                 }
             }
-            Item::Interest { filter, interest } => {
+            LinkMessage::Interest { filter, interest } => {
                 self.routes.set_remote_interest(&filter, from, interest)
             }
-            Item::Presence { group, presence } => {
-                let id = self.groups.find_or_add(&group, &mut self.routes);
-                self.set_presence(id, from, presence);
+            LinkMessage::Members { group, counts } => {
+                self.shared_groups().handle_members(from, &group, counts)
             }
-            Item::Backlog { group, exists } => {
-                if let Some(id) = self.groups.find(&group) {
-                    self.groups[id].has_backlog = exists;
-                }
+            LinkMessage::Backlog { group, exists } => {
+                self.shared_groups().set_has_backlog(&group, exists)
             }
-            Item::Scan { scan, filter, after, bytes_max } => {
-                let page = self.read_retained_page(&filter, after.as_deref(), bytes_max);
-                self.links.send(from, Item::Page { scan, page });
+            LinkMessage::Scan { scan, filter, after, bytes_max } => {
+                let page =
+                    self.retained.read_page(&filter, after.as_deref(), bytes_max, &self.context);
+                self.context.links.send(from, LinkMessage::Page { scan, page });
             }
-            Item::Page { scan, page } => self.deliver_retained_page(scan, &page),
-            Item::Slow { publisher, until } => self.slow_publisher(publisher, until),
-            Item::Request(note) => self.handle_note(from, note),
-            Item::FilterHint(subscription) => self.tell_of_filter_hint(subscription),
-            Item::Ping => {}
+            LinkMessage::Page { scan, page } => self.replay().deliver_page(scan, &page),
+            LinkMessage::Pause { publisher, until } => {
+                self.sessions.pause_publisher(publisher, until, &mut self.context)
+            }
+            LinkMessage::Request(message) => self.sync_requests().handle_message(from, message),
+            LinkMessage::FilterHint(subscription) => {
+                self.subscribing().hint_at_filters(subscription)
+            }
+            LinkMessage::Ping => {}
         }
     }
 }

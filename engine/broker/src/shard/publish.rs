@@ -1,36 +1,20 @@
-//! A client's PUBLISH (3.3.4): the checks, all made before any delivery, and the acknowledgement.
+//! The steps of one publish: a client's PUBLISH (3.3.4), or one from the broker's own queue.
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use ringmq_access::{DenyAction, Permissions};
 use ringmq_codec::{
-    AckKind, Frame, PacketId, PropertyId, PropertyList, Publish, QoS, ReasonCode, Value, Version,
-    Violation,
+    Frame, PacketId, PropertyId, PropertyList, Publish, QoS, ReasonCode, Value, Version, Violation,
 };
-use ringmq_model::storage::Change;
-use ringmq_model::{Counter, MessageRef, Timestamp};
+use ringmq_model::{Counter, MessageRef, Outcome};
 
 use super::Shard;
-use super::sys_topics::{is_bridge_state, is_sys};
-use crate::fence::Stage;
-use crate::hello::check_topic_depth;
-use crate::parcel::{Parcel, Publisher};
-use crate::session::{SessionId, ack_kind};
-
-pub(super) const STORE_FULL: Violation =
-    Violation { code: ReasonCode::QUOTA_EXCEEDED, reason: "the broker's store is full" };
-const NOT_AUTHORIZED: Violation = Violation {
-    code: ReasonCode::NOT_AUTHORIZED,
-    reason: "the client may not publish to this topic",
-};
-
-/// No client may forge what the broker says under `$SYS`.
-#[inline]
-pub(super) fn may_publish(permissions: &Permissions, message: &MessageRef<'_>) -> bool {
-    let MessageRef { topic, qos, retain, .. } = *message;
-    (!is_sys(topic) || is_bridge_state(topic))
-        && (permissions.is_unrestricted() || permissions.may_publish_as(topic, qos, retain))
-}
+use crate::connect_request::check_topic_depth;
+use crate::fence::Waiter;
+use crate::ids::{ConnectionKey, Publisher, SessionId, Stage};
+use crate::message::RoutedMessage;
+use crate::presence::{InternalPublish, OnRouted};
+use crate::publish_order::Path;
+use crate::session::{Connected, Phase};
 
 impl Shard {
     #[inline(never)]
@@ -41,13 +25,14 @@ impl Shard {
         frame: Frame<'_>,
         version: Version,
     ) -> Result<ControlFlow<()>, Violation> {
+        let Some(mut client) = self.sessions.connected(id) else { return Ok(Break(())) };
         let Publish { qos, retain, topic, properties, payload, .. } = *publish;
         let (mut alias, mut expires_at) = (None, None);
         for property in properties.iter() {
             match property {
                 (PropertyId::TopicAlias, Value::Integer(value)) => alias = Some(value),
                 (PropertyId::MessageExpiryInterval, Value::Integer(seconds)) => {
-                    expires_at = Some(self.commons.now().plus_seconds(seconds));
+                    expires_at = Some(self.context.now().plus_seconds(seconds));
                 }
                 (PropertyId::SubscriptionIdentifier, _) => {
                     return Err(Violation::protocol(
@@ -61,10 +46,8 @@ impl Shard {
         let is_forwardable = alias.is_none() && expires_at.is_none();
         let (aliased, mut forwarded);
         if let Some(alias) = alias {
-            let aliases = self.sessions[id].connected().inbound_aliases.get_or_insert_default();
-            aliased = aliases.resolve(alias, topic, &self.setup.settings)?;
+            aliased = client.resolve_alias(alias, topic, &mut self.context)?;
             message.topic = &aliased;
-            self.commons.work.spend_on_alias(&aliased);
         } else if topic.is_empty() {
             return Err(Violation::protocol("the topic name is empty and there is no alias"));
         }
@@ -76,212 +59,163 @@ impl Shard {
             );
             message.properties = forwarded.as_properties();
         }
-        check_topic_depth(message.topic, &self.setup.settings)?;
+        check_topic_depth(message.topic, &self.context.setup.settings)?;
 
-        let publisher =
-            Publisher { client: self.sessions[id].client, session: Some((self.id, id)) };
-        let mut parcel = Parcel::new(message, self.commons.journal.fresh_message_id(), publisher);
+        let publisher = Publisher {
+            client_hash: client.session.client_hash,
+            session: Some((self.context.shard, id)),
+        };
+        let mut routed =
+            RoutedMessage::new(message, self.context.commit.fresh_message_id(), publisher);
         if is_forwardable && !frame.is_padded() {
-            parcel.reuse(frame.bytes, publish, version);
+            routed.reuse(frame.bytes, publish, version);
         }
-        self.admit(id, &mut parcel, publish.id, publish.dup)
-    }
-
-    #[inline]
-    fn admit(
-        &mut self,
-        id: SessionId,
-        parcel: &mut Parcel<'_>,
-        packet_id: Option<PacketId>,
-        is_resent: bool,
-    ) -> Result<ControlFlow<()>, Violation> {
-        let (qos, path) = (parcel.message.qos, self.path_of(&parcel.message));
-        let session = &mut self.sessions[id];
-        let connection = session.connected();
-        if connection.is_leaving {
-            return Ok(self.admit_last_words(id, parcel));
+        let path = Path::of(&message, &self.context);
+        if client.connection.phase == Phase::Closing {
+            return Ok(self.drain_on_close(id, &mut routed));
         }
-        if !connection.lane.allows(path, &self.commons.fences) {
-            connection.hold_until(Stage::Admitted, &mut self.commons);
+        if !client.connection.order.allows(path, &self.context.fences) {
+            client.connection.wait_for_fence(Stage::Handled, &mut self.context);
             return Ok(Break(()));
         }
-        session.traffic.messages_received += 1;
-        self.commons.count(
-            [Counter::Qos0Received, Counter::Qos1Received, Counter::Qos2Received][qos as usize],
-        );
-        if let Some(packet_id) = packet_id
-            && !self.is_new(id, qos, packet_id)?
-        {
-            return Ok(Continue(()));
-        }
-        if let Some(refusal) = self.find_refusal(id, &parcel.message) {
-            return self.refuse(id, qos, packet_id, refusal).map(Continue);
-        }
-
-        let changes_before = self.commons.journal.awaited_changes();
-        let is_guarded = packet_id.is_some_and(|packet_id| {
-            qos == QoS::ExactlyOnce && self.note_incoming(id, packet_id, parcel)
-        });
-        let routed = self.publish(parcel, path, |shard| shard.sessions[id].author());
-        if is_guarded {
-            self.end_routing(parcel.id);
-        }
-        if !(is_resent && self.predates_request(id, parcel)) {
-            self.observe_reply(parcel, routed.watchers);
-        }
-
-        let commons = &mut self.commons;
-        let connection = self.sessions[id].connected();
-        let is_under_way =
-            !routed.shards.is_empty() || commons.journal.awaited_changes() != changes_before;
-        if let Some(packet_id) = packet_id {
-            let code = if routed.had_audience {
-                ReasonCode::SUCCESS
-            } else {
-                ReasonCode::NO_MATCHING_SUBSCRIBERS
-            };
-            connection.acknowledge(ack_kind(qos), packet_id, code, is_under_way, commons);
-        }
-        if !routed.shards.is_empty() {
-            connection.lane.note(path, &commons.fences);
-        }
-        if is_under_way
-            && (self.links.is_overdrawn(routed.shards)
-                || commons.journal.unsynced_bytes() > commons.tuning.unsynced_bytes_max)
-        {
-            connection.hold_until(Stage::Synced, commons);
-        }
-        self.apply_slowdowns();
-        if let Some(rate) = self.setup.settings.max_publish_rate {
-            self.limit_rate(id, rate.get());
+        if client.receive(qos, publish.id, &mut self.context)? {
+            let resent_on = publish.dup.then_some(client.connection.key);
+            self.route_and_answer(id, &mut routed, path, publish.id, resent_on)?;
         }
         Ok(Continue(()))
     }
 
-    /// Answers a repeated QoS 2 message [MQTT-4.3.3-10], and holds a new one to the Receive Maximum.
     #[inline]
-    fn is_new(&mut self, id: SessionId, qos: QoS, packet_id: PacketId) -> Result<bool, Violation> {
-        let session = &mut self.sessions[id];
-        let is_repeat = qos == QoS::ExactlyOnce && session.incoming.contains(&packet_id);
-        let (unreleased, receive_maximum) =
-            (session.incoming.len(), self.setup.settings.receive_maximum.get().into());
-        let connection = session.connected();
-        if unreleased + connection.pending_ack_count() >= receive_maximum {
-            if connection.version.is_v5()
-                && !is_repeat
-                && unreleased + connection.pending_puback_count() >= receive_maximum
-            {
-                let reason = "more messages are unacknowledged than the broker's Receive Maximum";
-                return Err(Violation::new(ReasonCode::RECEIVE_MAXIMUM_EXCEEDED, reason));
-            }
-            // MQTT 3 has no way to learn the limit, so it is slowed instead.
-            if connection.pending_ack_count() >= receive_maximum {
-                connection.hold_until(Stage::Synced, &mut self.commons);
-            }
+    fn route_and_answer(
+        &mut self,
+        id: SessionId,
+        routed: &mut RoutedMessage<'_>,
+        path: Path,
+        packet_id: Option<PacketId>,
+        resent_on: Option<ConnectionKey>,
+    ) -> Result<(), Violation> {
+        let qos = routed.message.qos;
+        if let Err(refusal) = self.check_publish(id, &routed.message) {
+            let client = self.sessions.connected(id);
+            return client.map_or(Ok(()), |mut it| {
+                it.refuse_publish(qos, packet_id, refusal, &mut self.context)
+            });
         }
-        if is_repeat {
-            // The first copy may still be on its way to other shards or to the disk.
-            connection.acknowledge(
-                AckKind::PubRec,
-                packet_id,
-                ReasonCode::SUCCESS,
-                true,
-                &mut self.commons,
+        let changes_before = self.context.commit.awaited_changes();
+        // Once a QoS 2 id is stored a resend is ignored, so no crash may leave the routing half done.
+        let must_finish = packet_id.is_some_and(|packet_id| {
+            qos == QoS::ExactlyOnce
+                && self.sessions[id].note_incoming(packet_id, &mut self.context)
+                && self.publishing().may_be_stored_elsewhere(&routed.message)
+        });
+        if must_finish {
+            self.context.begin_routing(
+                routed.id,
+                routed.owned().clone(),
+                self.sessions[id].author(),
             );
         }
-        Ok(!is_repeat)
+        let outcome = self.publishing().publish(routed, path, |sessions| sessions[id].author());
+        if must_finish {
+            self.context.end_routing(routed.id);
+        }
+        if !resent_on.is_some_and(|key| self.sync_requests().predates_request(key, routed)) {
+            self.sync_requests().observe_reply(routed, outcome.watchers);
+        }
+
+        let Some(mut client) = self.sessions.connected(id) else { return Ok(()) };
+        let context = &mut self.context;
+        let is_under_way =
+            !outcome.shards.is_empty() || context.commit.awaited_changes() != changes_before;
+        if let Some(packet_id) = packet_id {
+            let code = if outcome.had_audience {
+                ReasonCode::SUCCESS
+            } else {
+                ReasonCode::NO_MATCHING_SUBSCRIBERS
+            };
+            client.acknowledge_publish(qos, packet_id, code, is_under_way, context);
+        }
+        if !outcome.shards.is_empty() {
+            client.connection.order.note(path, &context.fences);
+        }
+        if is_under_way
+            && (context.links.is_overdrawn(outcome.shards)
+                || context.commit.unsynced_bytes() > context.setup.tuning.unsynced_bytes_max)
+        {
+            client.connection.wait_for_fence(Stage::Synced, context);
+        }
+        self.sessions.apply_slowdowns(context);
+        if let Some(rate) = context.setup.settings.max_publish_rate
+            && let Some(mut client) = self.sessions.connected(id)
+        {
+            client.limit_rate(rate.get(), context);
+        }
+        Ok(())
     }
 
     #[inline]
-    fn find_refusal(&mut self, id: SessionId, message: &MessageRef<'_>) -> Option<Violation> {
-        let (counter, refusal) = if !may_publish(&self.sessions[id].permissions, message) {
-            (Counter::RefusedNotAuthorized, NOT_AUTHORIZED)
-        } else if self.has_no_room_for(message) {
-            (Counter::RefusedStoreFull, STORE_FULL)
-        } else {
-            return None;
-        };
-        let (refused, cause) = (self.sessions[id].refused(Some(message.topic)), refusal.reason);
-        self.commons.note_refusal(counter, refused, &format_args!("refused a publish: {cause}"));
-        Some(refusal)
+    fn check_publish(&mut self, id: SessionId, message: &MessageRef<'_>) -> Result<(), Violation> {
+        let lacks_room = self.publishing().lacks_room_for(message);
+        self.sessions[id].check_publish(message, lacks_room, &mut self.context)
     }
 
-    /// Where no reason code can carry a refusal, the connection closes, and the client will send
-    /// the message again. A forbidden one would be sent for ever, so that is dropped instead.
+    /// A connection is being closed and cannot wait. Its unread messages go through the broker's own
+    /// queue, which keeps their order, and are not acknowledged. QoS 2 is left to be sent again.
     #[cold]
-    fn refuse(
-        &mut self,
-        id: SessionId,
-        qos: QoS,
-        packet_id: Option<PacketId>,
-        refusal: Violation,
-    ) -> Result<(), Violation> {
-        let connection = self.sessions[id].connected();
-        let is_forbidden = refusal == NOT_AUTHORIZED;
-        let is_ignored = is_forbidden && self.setup.policy.deny_action() == DenyAction::Ignore;
-        match packet_id {
-            Some(packet_id) if connection.version.is_v5() || is_ignored => {
-                connection.acknowledge(
-                    ack_kind(qos),
-                    packet_id,
-                    refusal.code,
-                    false,
-                    &mut self.commons,
-                );
-                Ok(())
-            }
-            None if is_forbidden => Ok(()),
-            _ => Err(refusal),
-        }
-    }
-
-    /// Remembers a QoS 2 id. Once that is stored a resend will be ignored, so the store must be
-    /// able to finish the routing after a crash. Returns whether it was told how.
-    fn note_incoming(
-        &mut self,
-        id: SessionId,
-        packet_id: PacketId,
-        parcel: &mut Parcel<'_>,
-    ) -> bool {
-        let session = &mut self.sessions[id];
-        session.incoming.insert(packet_id);
-        session.record(&mut self.commons, |queue| Change::PutIncoming { queue, id: packet_id }) && {
-            let author = session.author();
-            self.begin_routing(parcel, author)
-        }
-    }
-
-    /// A held connection is being closed. Its messages go out through the herald, which keeps
-    /// their order, and are not acknowledged. QoS 2 is left for the client to send again.
-    #[cold]
-    fn admit_last_words(&mut self, id: SessionId, parcel: &mut Parcel<'_>) -> ControlFlow<()> {
-        if parcel.message.qos == QoS::ExactlyOnce {
+    fn drain_on_close(&mut self, id: SessionId, routed: &mut RoutedMessage<'_>) -> ControlFlow<()> {
+        if routed.message.qos == QoS::ExactlyOnce {
             return Break(());
         }
-        if self.find_refusal(id, &parcel.message).is_none() {
-            let session = &mut self.sessions[id];
-            self.herald.follow(session.connected().lane);
-            self.herald.announce_last_words(
-                parcel.owned().clone(),
-                parcel.id,
-                session.client,
-                session.author(),
-                session.queue.is_some() && parcel.message.qos.is_acknowledged(),
-            );
+        if self.check_publish(id, &routed.message).is_ok()
+            && let Some(Connected { session, connection }) = self.sessions.connected(id)
+        {
+            let will_be_resent = session.queue.is_some() && routed.message.qos.is_acknowledged();
+            self.internal_publishes.follow(connection.order);
+            self.internal_publishes.push(InternalPublish {
+                message: routed.owned().clone(),
+                id: routed.id,
+                client_hash: session.client_hash,
+                author: session.author(),
+                on_routed: if will_be_resent { OnRouted::Nothing } else { OnRouted::MatchReply },
+            });
         }
         Continue(())
     }
 
-    /// Allows a burst of one second's worth, and then reads the client no faster than `rate`.
-    fn limit_rate(&mut self, id: SessionId, rate: u32) {
-        const SECOND: u64 = 1_000_000;
-        let (connection, now) = (self.sessions[id].connected(), self.commons.now().0 * 1000);
-        connection.rate_clock = connection.rate_clock.max(now) + SECOND.div_ceil(rate.into());
-        let until = Timestamp(connection.rate_clock.saturating_sub(SECOND).div_ceil(1000));
-        if until > self.commons.now() && connection.hold.until.is_none() {
-            let key = connection.key;
-            self.commons.count(Counter::PublishersThrottled);
-            self.pause_until(key, Some(until));
+    #[inline]
+    pub(super) fn route_internal_publishes(&mut self) {
+        while let Some(publish) = self.internal_publishes.pop(&mut self.sessions, &mut self.context)
+        {
+            self.route_internal_publish(*publish);
+        }
+    }
+
+    fn route_internal_publish(&mut self, publish: InternalPublish) {
+        let InternalPublish { message, id, client_hash, author, on_routed } = publish;
+        let mut routed =
+            RoutedMessage::of_owned(&message, id, Publisher { client_hash, session: None });
+        if let OnRouted::Answer(call) = on_routed
+            && self.publishing().lacks_room_for(&routed.message)
+        {
+            self.context.count(Counter::RefusedStoreFull);
+            return self.context.answer(call, Outcome::StoreFull);
+        }
+        let path = Path::of(&routed.message, &self.context);
+        let outcome = self.publishing().publish(&mut routed, path, |_| author);
+        if !outcome.shards.is_empty() {
+            self.internal_publishes.note_sent(path, &self.context);
+        }
+        match on_routed {
+            OnRouted::Nothing => {}
+            OnRouted::MatchReply => {
+                self.sync_requests().observe_reply(&mut routed, outcome.watchers)
+            }
+            OnRouted::EndRouting => self.context.end_routing(id),
+            OnRouted::Answer(id) => {
+                self.sync_requests().observe_reply(&mut routed, outcome.watchers);
+                let had_audience = outcome.had_audience;
+                self.context.fences.wait(Stage::Synced, Waiter::Call { id, had_audience });
+            }
         }
     }
 }

@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ringmq_broker::{Hello, Refusal};
+use ringmq_broker::{ConnectRequest, Refusal};
 use ringmq_codec::{ReasonCode, Violation, WireBuffer};
 use ringmq_model::Endpoint;
 use ringmq_ring::SocketId;
@@ -117,14 +117,14 @@ impl Pump {
         }
         let unread = &mut self.newcomers.of(socket).unread;
         let fresh_id = || fresh_client_id(&self.shared.topology, self.id);
-        match Hello::read(unread, &self.shared.settings, fresh_id) {
+        match ConnectRequest::read(unread, &self.shared.settings, fresh_id) {
             Ok(Some((hello, len))) => {
                 *unread = unread.split_off(len);
                 self.log_in(socket, hello, len);
             }
             Ok(None) if has_ended => self.dismiss(socket, Vec::new()),
             Ok(None) => self.limit_memory(socket),
-            Err(Refusal { violation, reply, hello }) => {
+            Err(Refusal { violation, reply, request: hello }) => {
                 self.turn_away(socket, Setback::BadConnect, hello.as_deref(), &violation, reply);
             }
         }

@@ -4,7 +4,7 @@ use std::{fmt::Display, mem};
 
 use ring::rand::{SecureRandom, SystemRandom};
 use ringmq_access::{CertificateUse, Denial, Identity, Login, Policy};
-use ringmq_broker::{Hello, Topology};
+use ringmq_broker::{ConnectRequest, Topology};
 use ringmq_codec::{ReasonCode, Violation};
 use ringmq_model::ShardId;
 use ringmq_ring::SocketId;
@@ -18,7 +18,7 @@ const CHECKING_MAX: usize = 16;
 
 /// A CONNECT, with what its listener knows.
 pub(super) struct Applicant {
-    hello: Hello,
+    hello: ConnectRequest,
     pub connect_len: usize,
     certificate_name: Option<String>,
     certificate_use: CertificateUse,
@@ -27,7 +27,7 @@ pub(super) struct Applicant {
 
 /// A login that succeeded.
 pub(super) struct Pass {
-    pub hello: Hello,
+    pub hello: ConnectRequest,
     /// `None` if it was admitted only because its listener allows anonymous clients.
     pub identity: Option<Identity>,
 }
@@ -36,7 +36,7 @@ pub(super) struct Pass {
 pub(crate) struct Checked {
     socket: SocketId,
     serial: u64,
-    hello: Hello,
+    hello: ConnectRequest,
     verdict: Result<Option<Identity>, Denial>,
 }
 
@@ -62,7 +62,12 @@ impl Applicant {
 }
 
 impl Pump {
-    pub(super) fn log_in(&mut self, socket: SocketId, mut hello: Hello, connect_len: usize) {
+    pub(super) fn log_in(
+        &mut self,
+        socket: SocketId,
+        mut hello: ConnectRequest,
+        connect_len: usize,
+    ) {
         let slot = self.sockets.slots.of(socket);
         let listener = &self.access.listeners[usize::from(slot.listener)];
         let certificate_name = (slot.layers.as_ref().map(|layers| &layers.transport))
@@ -156,7 +161,7 @@ impl Pump {
     }
 
     /// Applies `mqtt.use_username_as_clientid`. Returns whether the client is left with an id.
-    fn settle_client_id(&self, hello: &mut Hello, identity: Option<&Identity>) -> bool {
+    fn settle_client_id(&self, hello: &mut ConnectRequest, identity: Option<&Identity>) -> bool {
         if !self.shared.settings.use_username_as_clientid {
             return true;
         }

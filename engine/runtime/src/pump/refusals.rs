@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, net::SocketAddr};
 
-use ringmq_broker::{Hello, Refused};
+use ringmq_broker::{ConnectRequest, Refused};
 use ringmq_ring::SocketId;
 
 use super::Pump;
@@ -13,17 +13,19 @@ impl Pump {
         &mut self,
         setback: Setback,
         peer: SocketAddr,
-        hello: Option<&Hello>,
+        hello: Option<&ConnectRequest>,
         cause: &dyn Display,
     ) {
         // People type passwords into the user name, so an unknown one stays out of the log.
         let policy = &self.access.policy;
         let is_harmless = |user: &&str| policy.has_user(user).unwrap_or(!policy.accepts_tokens());
         let refused = Refused {
-            client_id: hello.and_then(Hello::chosen_client_id),
+            client_id: hello.and_then(ConnectRequest::chosen_client_id),
             user: hello.and_then(|hello| hello.username.as_deref()).filter(is_harmless),
             address: Some(peer),
-            topic: hello.and_then(Hello::will_topic).filter(|_| setback == Setback::BadConnect),
+            topic: hello
+                .and_then(ConnectRequest::will_topic)
+                .filter(|_| setback == Setback::BadConnect),
         };
         self.shared.meters.count(setback);
         let cause = format_args!("closed a connection: {cause}");
@@ -35,7 +37,7 @@ impl Pump {
         &mut self,
         socket: SocketId,
         setback: Setback,
-        hello: Option<&Hello>,
+        hello: Option<&ConnectRequest>,
         cause: &dyn Display,
         reply: Vec<u8>,
     ) {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::ControlFlow::Continue;
 use std::sync::Arc;
 
-use ringmq_broker::Hello;
+use ringmq_broker::ConnectRequest;
 use ringmq_codec::{
     Frame, FrameReader, PACKET_SIZE_MAX, Packet, PacketId, PropertyId, Version, WireBuffer,
 };
@@ -21,7 +21,7 @@ pub(super) enum Phase {
     /// CONNECT is not whole yet.
     #[default]
     Greeting,
-    Arriving(ShardId, Box<Hello>),
+    Arriving(ShardId, Box<ConnectRequest>),
     Open(ShardId, ConnectionId),
     Closed,
 }
@@ -111,7 +111,11 @@ impl Socket {
     }
 
     /// Reads CONNECT as the runtime does, before any shard is involved.
-    pub(super) fn greet(&mut self, id: SocketId, settings: &MqttSettings) -> Option<Box<Hello>> {
+    pub(super) fn greet(
+        &mut self,
+        id: SocketId,
+        settings: &MqttSettings,
+    ) -> Option<Box<ConnectRequest>> {
         if let Ok(Some(frame)) = Frame::first(&self.inbound, PACKET_SIZE_MAX)
             && let Ok(Packet::Connect(connect)) = Packet::decode(frame, Version::V5)
         {
@@ -123,7 +127,7 @@ impl Socket {
                 alias_max: integer(PropertyId::TopicAliasMaximum).unwrap_or(0),
             });
         }
-        match Hello::read(&self.inbound, settings, || format!("assigned-{}", id.0)) {
+        match ConnectRequest::read(&self.inbound, settings, || format!("assigned-{}", id.0)) {
             Ok(hello) => hello.map(|(hello, len)| {
                 self.inbound.drain(..len);
                 self.client_id = Arc::clone(&hello.client_id);

@@ -259,7 +259,7 @@ impl Cluster {
         let info = (self[shard].client(client_id))
             .or_else(|| self[shard].former_client(client_id))
             .filter(|info| info.endpoint.is_some_and(|at| at.listener_port == id.0 as u16));
-        let departure = info.as_ref().and_then(|info| Some(info.departure?.reason));
+        let departure = info.as_ref().and_then(|info| Some(info.last_disconnect?.reason));
         if let Some(info) = info.filter(|_| departure == Some("keepalive_timeout")) {
             let silence = self.clocks.listening.since(self[id].last_read_at).as_millis();
             let is_due = silence >= u128::from(info.keep_alive_seconds) * 1500;

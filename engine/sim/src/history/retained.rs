@@ -13,7 +13,7 @@ impl History {
         let retained = self.messages.iter().filter(|message| message.retain);
         let topics: BTreeSet<_> = retained.map(|message| message.topic.clone()).collect();
         for topic in &topics {
-            let kept = cluster[ShardId::KEEPER].retained().get(topic.as_bytes());
+            let kept = cluster[ShardId::RETAINED_SHARD].retained().get(topic.as_bytes());
             let kept = kept.map(|kept| copy_with(kept.message.view().payload));
             self.check_kept(topic, kept, now);
             let checked = self

@@ -81,7 +81,7 @@ impl Simulation {
     fn ambush(&mut self, shard: ShardId) {
         self.calm();
         let Self { stage, clients } = self;
-        stage.cluster.stall(stage.dice.pick(&[shard, ShardId::KEEPER]), true);
+        stage.cluster.stall(stage.dice.pick(&[shard, ShardId::RETAINED_SHARD]), true);
         for client in clients {
             if stage.dice.percent(50) {
                 client.leave(stage);

@@ -181,7 +181,7 @@ fn an_mqtt_3_reply_that_is_resent_does_not_answer_the_next_request() {
 fn a_reply_that_is_still_held_when_its_device_reconnects_reaches_the_caller() {
     let (mut cluster, login, device) = with_device(|login| login);
     let call = ask(&mut cluster, request("1", QOS_0));
-    cluster.stall(ShardId::KEEPER, true);
+    cluster.stall(ShardId::RETAINED_SHARD, true);
     cluster.publish(device, Post::new("state", "busy").retained());
     cluster.publish(device, answer("1", "held"));
     assert_eq!(reply_to(&mut cluster, call), None);

@@ -47,7 +47,7 @@ fn puback_waits_for_a_shared_message_that_came_back_and_was_sent_on() {
     cluster.publish(publisher, Post::new("t", "x").at(QOS_1));
     cluster.settle();
     cluster.release_all();
-    cluster.stall(ShardId::KEEPER, true);
+    cluster.stall(ShardId::RETAINED_SHARD, true);
     assert_eq!(cluster.read(publisher), []);
     cluster.release_all();
     assert!(matches!(cluster.read(publisher)[..], [Seen::Ack(AckKind::PubAck, ..)]));

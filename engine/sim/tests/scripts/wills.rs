@@ -66,7 +66,7 @@ fn a_disconnect_that_is_still_held_at_a_takeover_drops_the_will() {
     cluster.subscribe(watcher, "#", QOS_0);
     let mortal = Login { will: Some(Post::new("will", "gone")), ..login(&cluster, 2, "mortal") };
     let first = cluster.join(&mortal);
-    cluster.stall(ringmq_model::ShardId::KEEPER, true);
+    cluster.stall(ringmq_model::ShardId::RETAINED_SHARD, true);
     cluster.publish(first, Post::new("t", "retained").retained());
     cluster.publish(first, Post::new("t", "plain"));
     cluster.send(first, &Packet::Disconnect(Notice::default()));

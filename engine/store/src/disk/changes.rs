@@ -50,13 +50,13 @@ impl ChangeWriter {
     }
 
     fn put_enqueue(&mut self, queue: &QueueId, entry: &Entry, out: &mut Vec<u8>) {
-        let Entry { position, id, message, terms, is_released } = entry;
+        let Entry { position, id, message, options, is_released } = entry;
         if self.spelled.insert(*id) {
             put!(out, &ENQUEUE, id, message);
         } else {
             put!(out, &ENQUEUE_AGAIN, id);
         }
-        put!(out, queue, position, terms, is_released);
+        put!(out, queue, position, options, is_released);
     }
 
     pub fn end_record(&mut self) {
@@ -94,8 +94,8 @@ fn take_change(input: &mut &[u8], messages: &mut AHashMap<MessageId, Message>) -
                 messages.insert(id, take(input)?);
             }
             let (message, queue) = (messages.get(&id)?.clone(), take(input)?);
-            let (position, terms, is_released) = (take(input)?, take(input)?, take(input)?);
-            Change::Enqueue { queue, entry: Entry { position, id, message, terms, is_released } }
+            let (position, options, is_released) = (take(input)?, take(input)?, take(input)?);
+            Change::Enqueue { queue, entry: Entry { position, id, message, options, is_released } }
         }
         RELEASE => Change::Release { queue: take(input)?, position: take(input)? },
         DEQUEUE => Change::Dequeue { queue: take(input)?, position: take(input)? },

@@ -27,8 +27,8 @@ impl Layers<'_> {
         let (queue, from) = (fetch.queue, fetch.positions.start);
         let mut bodies = BodyReader::new(self.view);
         let indexed = self.indexed(queue, from)?.map(|found| {
-            let (position, IndexedEntry { id, body, terms, is_released, .. }) = found?;
-            Ok(Entry { position, id, message: bodies.read(body)?, terms, is_released })
+            let (position, IndexedEntry { id, body, options, is_released, .. }) = found?;
+            Ok(Entry { position, id, message: bodies.read(body)?, options, is_released })
         });
         fill_page(fetch, indexed.chain(self.in_memory(queue, from).map(Ok)))
     }

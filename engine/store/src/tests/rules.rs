@@ -1,7 +1,7 @@
 //! The rules that both stores share, pinned on the one that the other is compared with.
 
 use ringmq_codec::{PacketId, QoS};
-use ringmq_model::storage::{Change, Fetch, Owner, Recipient, SubscriptionRecord, Terms};
+use ringmq_model::storage::{Change, DeliveryOptions, Fetch, Owner, Recipient, SubscriptionRecord};
 use ringmq_model::{MessageId, QueueId};
 
 use super::samples::*;
@@ -55,7 +55,7 @@ fn a_routing_remembers_who_was_served_even_after_they_took_it() {
     let begin =
         |id| Change::BeginRouting { id: MessageId(id), message: retained("t", b"x").into() };
     let mut shared = entry(1, 8, message("t", b"x", None));
-    shared.terms = Terms { group: Some("g".into()), ..Terms::default() };
+    shared.options = DeliveryOptions { group: Some("g".into()), ..DeliveryOptions::default() };
     let recovered = store_after([
         put_queue(1, Owner::Nobody),
         begin(8),

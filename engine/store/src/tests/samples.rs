@@ -1,7 +1,9 @@
 //! Short ways to write changes.
 
 use ringmq_codec::QoS;
-use ringmq_model::storage::{Change, Entry, Fetch, Owner, SessionRecord, StoreEvent, Terms};
+use ringmq_model::storage::{
+    Change, DeliveryOptions, Entry, Fetch, Owner, SessionRecord, StoreEvent,
+};
 use ringmq_model::{
     Author, Message, MessageId, MessageRef, QueueId, Retained, Timestamp, WallTime,
 };
@@ -35,7 +37,13 @@ pub fn retained(topic: &str, payload: &[u8]) -> Retained {
 }
 
 pub fn entry(position: u64, id: u64, message: Message) -> Entry {
-    Entry { position, id: MessageId(id), message, terms: Terms::default(), is_released: false }
+    Entry {
+        position,
+        id: MessageId(id),
+        message,
+        options: DeliveryOptions::default(),
+        is_released: false,
+    }
 }
 
 pub fn put_queue(queue: u64, owner: Owner) -> Change {

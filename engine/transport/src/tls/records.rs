@@ -46,7 +46,7 @@ enum Side {
 
 /// What to write once the connection has nothing else to do.
 #[derive(Clone, Copy)]
-enum Errand<'a> {
+enum Outgoing<'a> {
     Nothing,
     Data(&'a [u8]),
     Close,
@@ -55,7 +55,7 @@ enum Errand<'a> {
 enum Step {
     Again,
     PeerClosed,
-    /// The handshake needs more input, so the errand was not run.
+    /// The handshake needs more input, so nothing could be written.
     Blocked,
     Done,
 }
@@ -125,13 +125,13 @@ impl Tls {
             // Records are decrypted in place, so the input is copied either way.
             with_scratch(|records| {
                 records.extend_from_slice(input);
-                let (used, flow) = self.run(records, Errand::Nothing, wire, deliver)?;
+                let (used, flow) = self.run(records, Outgoing::Nothing, wire, deliver)?;
                 self.unfinished = records[used..].to_vec();
                 Ok::<_, TransportError>(flow)
             })?
         } else {
             self.unfinished.extend_from_slice(input);
-            self.run_on_unfinished(Errand::Nothing, wire, deliver)?
+            self.run_on_unfinished(Outgoing::Nothing, wire, deliver)?
         };
         if flow == Flow::Open && self.buffered_len() > UNFINISHED_BYTES_MAX {
             return Err(Error::PeerSentOversizedRecord.into());
@@ -144,12 +144,12 @@ impl Tls {
     }
 
     pub fn send(&mut self, plain: &[u8], wire: &mut Vec<u8>) -> Result<(), TransportError> {
-        self.run_on_unfinished(Errand::Data(plain), wire, &mut |_| Ok(Flow::Open)).map(drop)
+        self.run_on_unfinished(Outgoing::Data(plain), wire, &mut |_| Ok(Flow::Open)).map(drop)
     }
 
     pub fn close(&mut self, wire: &mut Vec<u8>) {
         // A connection that has failed has sent its alert already.
-        let _ = self.run_on_unfinished(Errand::Close, wire, &mut |_| Ok(Flow::Open));
+        let _ = self.run_on_unfinished(Outgoing::Close, wire, &mut |_| Ok(Flow::Open));
     }
 
     /// rustls ignores what a ClientHello says about the size of records, so it is told here.
@@ -165,7 +165,7 @@ impl Tls {
             self.side = Side::Server(UnbufferedServerConnection::new(server.with_record_len(len))?);
         }
         let start = wire.len();
-        let flow = self.run_on_unfinished(Errand::Nothing, wire, deliver)?;
+        let flow = self.run_on_unfinished(Outgoing::Nothing, wire, deliver)?;
         if capacity != RecordCapacity::Full {
             let answer = wire.split_off(start);
             separate_handshake_messages(&answer, capacity.record_len_max(), wire);
@@ -175,21 +175,21 @@ impl Tls {
 
     fn run_on_unfinished(
         &mut self,
-        errand: Errand,
+        outgoing: Outgoing,
         wire: &mut Vec<u8>,
         deliver: Deliver,
     ) -> Result<Flow, TransportError> {
         let mut records = mem::take(&mut self.unfinished);
-        let (used, flow) = self.run(&mut records, errand, wire, deliver)?;
+        let (used, flow) = self.run(&mut records, outgoing, wire, deliver)?;
         self.unfinished = if used == 0 { records } else { records[used..].to_vec() };
         Ok(flow)
     }
 
-    /// Works through `records`, runs the errand, and says how many bytes are used up.
+    /// Works through `records`, writes what is outgoing, and says how many bytes are used up.
     fn run(
         &mut self,
         records: &mut [u8],
-        errand: Errand,
+        outgoing: Outgoing,
         wire: &mut Vec<u8>,
         deliver: Deliver,
     ) -> Result<(usize, Flow), TransportError> {
@@ -204,12 +204,12 @@ impl Tls {
                     outcome = deliver(bytes);
                 }
             };
-            let step = self.side.step(records, &mut used, errand, wire, &mut deliver_while_open);
+            let step = self.side.step(records, &mut used, outgoing, wire, &mut deliver_while_open);
             match step.and_then(|step| self.check_resumption().map(|()| step)) {
                 Ok(Step::Again) => {}
                 Ok(Step::PeerClosed) => outcome = outcome.and(Ok(Flow::Ended)),
                 Ok(Step::Blocked) => {
-                    if let Errand::Data(plain) = errand {
+                    if let Outgoing::Data(plain) = outgoing {
                         self.early.extend_from_slice(plain);
                     }
                     break;
@@ -218,7 +218,8 @@ impl Tls {
                 Err(error) => {
                     self.has_failed = true;
                     while self.state().wants_write() {
-                        let _ = self.side.step(&mut [], &mut 0, Errand::Nothing, wire, &mut |_| {});
+                        let _ =
+                            self.side.step(&mut [], &mut 0, Outgoing::Nothing, wire, &mut |_| {});
                     }
                     return Err(error.into());
                 }
@@ -245,17 +246,17 @@ impl Side {
         &mut self,
         records: &mut [u8],
         used: &mut usize,
-        errand: Errand,
+        outgoing: Outgoing,
         wire: &mut Vec<u8>,
         deliver: &mut impl FnMut(&[u8]),
     ) -> Result<Step, Error> {
         let records = &mut records[*used..];
         match self {
             Self::Server(side) => {
-                obey(side.process_tls_records(records), used, errand, wire, deliver)
+                obey(side.process_tls_records(records), used, outgoing, wire, deliver)
             }
             Self::Client(side) => {
-                obey(side.process_tls_records(records), used, errand, wire, deliver)
+                obey(side.process_tls_records(records), used, outgoing, wire, deliver)
             }
         }
     }
@@ -265,7 +266,7 @@ impl Side {
 fn obey<Data>(
     status: UnbufferedStatus<Data>,
     used: &mut usize,
-    errand: Errand,
+    outgoing: Outgoing,
     wire: &mut Vec<u8>,
     deliver: &mut impl FnMut(&[u8]),
 ) -> Result<Step, Error> {
@@ -292,7 +293,7 @@ fn obey<Data>(
             Step::Again
         }
         ConnectionState::WriteTraffic(traffic) => {
-            write(traffic, errand, wire)?;
+            write(traffic, outgoing, wire)?;
             Step::Done
         }
         ConnectionState::PeerClosed => Step::PeerClosed,
@@ -303,20 +304,22 @@ fn obey<Data>(
 
 fn write<Data>(
     mut traffic: WriteTraffic<Data>,
-    errand: Errand,
+    outgoing: Outgoing,
     wire: &mut Vec<u8>,
 ) -> Result<(), Error> {
     let required = |error| match error {
         EncryptError::InsufficientSize(short) => Some(short.required_size),
         EncryptError::EncryptExhausted => None,
     };
-    match errand {
-        Errand::Nothing => Ok(()),
-        Errand::Data(plain) => {
+    match outgoing {
+        Outgoing::Nothing => Ok(()),
+        Outgoing::Data(plain) => {
             let len = plain.len() + plain.len().div_ceil(RECORD_BYTES_MAX) * RECORD_OVERHEAD_MAX;
             fill(wire, len, |space| traffic.encrypt(plain, space).map_err(required))
         }
-        Errand::Close => fill(wire, 0, |space| traffic.queue_close_notify(space).map_err(required)),
+        Outgoing::Close => {
+            fill(wire, 0, |space| traffic.queue_close_notify(space).map_err(required))
+        }
     }
 }
 

@@ -56,7 +56,7 @@ struct Disconnect {
 
 impl<'a> Client<'a> {
     pub fn new(info: ClientInfo, gateway: &'a crate::Gateway) -> Self {
-        let departure = info.departure;
+        let departure = info.last_disconnect;
         Self {
             clientid: info.client_id,
             username: info.username,

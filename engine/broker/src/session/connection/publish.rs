@@ -1,21 +1,57 @@
 //! Writing a PUBLISH, with as little work as its receiver allows.
 
-use ringmq_codec::{PacketId, PropertyId, Publish, QoS};
+use ringmq_codec::{PacketId, PropertyId, Publish, QoS, Version};
 
 use super::Connection;
-use crate::burst::Packets;
-use crate::commons::Commons;
-use crate::parcel::Parcel;
+use crate::context::ShardContext;
+use crate::message::RoutedMessage;
 use crate::session::aliases::Alias;
 
 /// What differs between the receivers of one message.
 #[derive(Clone, Copy)]
-pub struct Heading<'a> {
+pub struct PublishHeader<'a> {
     pub qos: QoS,
     pub retain: bool,
     pub dup: bool,
     pub id: Option<PacketId>,
     pub subscription_ids: &'a [u32],
+}
+
+/// The PUBLISH packets of a burst, in which only the packet ids remain to be set.
+#[derive(Default)]
+pub struct EncodedBurst {
+    pub(in crate::session) qos: QoS,
+    bytes: Vec<u8>,
+    /// One for each packet. They have no meaning at QoS 0.
+    id_offsets: Vec<usize>,
+    packet_len_max: usize,
+}
+
+impl EncodedBurst {
+    pub fn count(&self) -> usize {
+        self.id_offsets.len()
+    }
+
+    pub fn append(
+        &mut self,
+        routed: &RoutedMessage<'_>,
+        version: Version,
+        qos: QoS,
+        context: &mut ShardContext,
+    ) {
+        let publish =
+            routed.to_publish(qos, context.now(), &mut context.scratch_properties, |_| {});
+        self.qos = qos;
+        self.id_offsets.push(self.bytes.len() + publish.id_offset(version));
+        self.packet_len_max = self.packet_len_max.max(publish.encoded_len(version));
+        publish.encode(version, &mut self.bytes);
+    }
+
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.id_offsets.clear();
+        self.packet_len_max = 0;
+    }
 }
 
 impl Connection {
@@ -24,70 +60,70 @@ impl Connection {
     #[inline(always)]
     pub fn write_publish(
         &mut self,
-        parcel: &mut Parcel<'_>,
-        heading: Heading<'_>,
-        commons: &mut Commons,
+        routed: &mut RoutedMessage<'_>,
+        header: PublishHeader<'_>,
+        context: &mut ShardContext,
     ) -> bool {
-        self.open_output(commons);
-        let is_common = heading.subscription_ids.is_empty()
+        self.open_output(context);
+        let is_common = header.subscription_ids.is_empty()
             && self.outbound_aliases.is_none()
-            && parcel.message.payload.len() < commons.tuning.shared_payload_bytes_min;
+            && routed.message.payload.len() < context.setup.tuning.shared_payload_bytes_min;
         let written = if is_common {
-            self.copy_publish(parcel, heading, commons)
+            self.copy_publish(routed, header, context)
         } else {
-            self.encode_publish(parcel, heading, commons)
+            self.encode_publish(routed, header, context)
         };
         let Some(len) = written else { return false };
-        commons.memory.charge(len);
-        commons.count_sent(heading.qos, 1);
+        context.memory.charge(len);
+        context.count_sent(header.qos, 1);
         true
     }
 
     /// Whether each of the packets could be written now, as it is.
     #[inline]
-    pub fn has_room_for_all(&self, packets: &Packets, commons: &Commons) -> bool {
+    pub fn has_room_for_all(&self, packets: &EncodedBurst, context: &ShardContext) -> bool {
         self.outbound_aliases.is_none()
             && packets.packet_len_max <= self.packet_size_max as usize
-            && self.unsent_bytes() + packets.bytes.len() <= commons.limits.write_window_bytes
-            && !commons.is_crowded()
+            && self.unsent_bytes() + packets.bytes.len() <= context.limits.write_window_bytes
+            && !context.is_crowded()
     }
 
     #[inline]
     pub fn write_all(
         &mut self,
-        packets: &Packets,
+        packets: &EncodedBurst,
         ids: impl Iterator<Item = PacketId>,
-        commons: &mut Commons,
+        context: &mut ShardContext,
     ) {
-        self.write(commons, |out| {
+        self.write(context, |out| {
             let start = out.len();
             out.extend_from_slice(&packets.bytes);
             for (offset, id) in packets.id_offsets.iter().zip(ids) {
                 set_packet_id(&mut out[start + offset..], id);
             }
         });
-        commons.count_sent(packets.qos, packets.count());
+        context.count_sent(packets.qos, packets.count());
     }
 
     /// Copies the encoding that receivers share, and patches it.
     #[inline(always)]
     fn copy_publish(
         &mut self,
-        parcel: &mut Parcel<'_>,
-        heading: Heading<'_>,
-        commons: &mut Commons,
+        routed: &mut RoutedMessage<'_>,
+        header: PublishHeader<'_>,
+        context: &mut ShardContext,
     ) -> Option<usize> {
-        let Commons { clocks, layouts, scratch_properties, .. } = commons;
+        let ShardContext { clocks, layouts, scratch_properties, .. } = context;
         let wire =
-            parcel.wire(self.version, heading.qos, clocks.steady, layouts, scratch_properties);
+            routed.wire(self.version, header.qos, clocks.steady, layouts, scratch_properties);
         if wire.bytes.len() > self.packet_size_max as usize {
             return None;
         }
         let tail = self.output.tail();
         let start = tail.len();
         tail.extend_from_slice(wire.bytes);
-        tail[start] = Publish::first_byte(heading.dup, heading.qos, heading.retain);
-        if let Some(id) = heading.id {
+        tail[start] = Publish::first_byte(header.dup, header.qos, header.retain);
+        if let Some(id) = header.id {
             set_packet_id(&mut tail[start + wire.id_offset..], id);
         }
         Some(wire.bytes.len())
@@ -96,15 +132,15 @@ impl Connection {
     #[inline(never)]
     fn encode_publish(
         &mut self,
-        parcel: &mut Parcel<'_>,
-        heading: Heading<'_>,
-        commons: &mut Commons,
+        routed: &mut RoutedMessage<'_>,
+        header: PublishHeader<'_>,
+        context: &mut ShardContext,
     ) -> Option<usize> {
-        let Heading { qos, retain, dup, id, subscription_ids } = heading;
-        let topic = parcel.message.topic;
+        let PublishHeader { qos, retain, dup, id, subscription_ids } = header;
+        let topic = routed.message.topic;
         let alias = self.outbound_aliases.as_ref().and_then(|aliases| aliases.find(topic));
         let publish =
-            parcel.to_publish(qos, commons.now(), &mut commons.scratch_properties, |properties| {
+            routed.to_publish(qos, context.now(), &mut context.scratch_properties, |properties| {
                 for &identifier in subscription_ids {
                     properties.integer(PropertyId::SubscriptionIdentifier, identifier);
                 }
@@ -118,7 +154,7 @@ impl Connection {
         if len > self.packet_size_max as usize {
             // An alias must not be what keeps a message from its reader.
             let aliases = self.outbound_aliases.take_if(|_| alias.is_some())?;
-            let written = self.encode_publish(parcel, heading, commons);
+            let written = self.encode_publish(routed, header, context);
             self.outbound_aliases = Some(aliases);
             return written;
         }
@@ -127,9 +163,9 @@ impl Connection {
         }
         publish.encode_head(self.version, self.output.tail());
         // Sharing starts with one copy out of the receive buffer, which a lone receiver can skip.
-        let is_large = publish.payload.len() >= commons.tuning.shared_payload_bytes_min;
-        if is_large && (parcel.is_owned() || std::mem::replace(&mut parcel.was_copied, true)) {
-            self.output.splice(parcel.owned().shared_payload());
+        let is_large = publish.payload.len() >= context.setup.tuning.shared_payload_bytes_min;
+        if is_large && (routed.is_owned() || std::mem::replace(&mut routed.was_copied, true)) {
+            self.output.splice(routed.owned().shared_payload());
         } else {
             self.output.tail().extend_from_slice(publish.payload);
         }

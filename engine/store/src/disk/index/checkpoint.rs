@@ -105,7 +105,7 @@ impl Writer<'_> {
             body: self.locate(entry)?,
             id: entry.id,
             expires_at: entry.message.view().expires_at,
-            terms: entry.terms.clone(),
+            options: entry.options.clone(),
             is_released: entry.is_released,
         };
         self.push(Key::Entry(queue, entry.position), Some(&indexed))

@@ -1,7 +1,7 @@
 //! The keys and values of tables.
 
 use ringmq_codec::PacketId;
-use ringmq_model::storage::Terms;
+use ringmq_model::storage::DeliveryOptions;
 use ringmq_model::{MessageId, QueueId, Timestamp};
 
 use crate::disk::encoding::{Stored, put, stored_record, take};
@@ -65,11 +65,11 @@ pub struct IndexedEntry {
     pub id: MessageId,
     /// The message's, so that a sweep need not read it.
     pub expires_at: Option<Timestamp>,
-    pub terms: Terms,
+    pub options: DeliveryOptions,
     pub is_released: bool,
 }
 
-stored_record!(IndexedEntry: body, id, expires_at, terms, is_released);
+stored_record!(IndexedEntry: body, id, expires_at, options, is_released);
 
 /// All of a queue but its entries.
 impl Stored for Queue {

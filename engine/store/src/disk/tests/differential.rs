@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use ringmq_codec::{PacketId, QoS};
 use ringmq_model::storage::{
-    Change, Entry, Fetch, Owner, Recovered, SessionRecord, SubscriptionRecord, Terms,
+    Change, DeliveryOptions, Entry, Fetch, Owner, Recovered, SessionRecord, SubscriptionRecord,
 };
 use ringmq_model::{MessageId, QueueId};
 use rustix::io::Errno;
@@ -56,12 +56,12 @@ impl Shards {
         });
         let payload = vec![id as u8; [0, 9, 200, 3000][id as usize % 4]];
         let message = message("t", &payload, id.is_multiple_of(3).then_some(id));
-        let terms = Terms {
+        let options = DeliveryOptions {
             subscription_ids: (0..self.random.u32(..3)).collect(),
             group: (self.random.u8(..5) == 0).then(|| "g".into()),
-            ..Terms::default()
+            ..DeliveryOptions::default()
         };
-        Entry { terms, is_released: self.random.u8(..9) == 0, ..entry(position, id, message) }
+        Entry { options, is_released: self.random.u8(..9) == 0, ..entry(position, id, message) }
     }
 
     /// Mostly the front or the back of the queue.

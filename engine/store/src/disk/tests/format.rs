@@ -6,8 +6,8 @@ use std::path::Path;
 
 use ringmq_codec::{PacketId, Properties, QoS, RetainHandling, SubscriptionOptions};
 use ringmq_model::storage::{
-    Entry, Owner, Recipient, Recovered, RecoveredQueue, SessionRecord, SubscriptionRecord, Terms,
-    Unrouted, WillRecord,
+    DeliveryOptions, Entry, Owner, Recipient, Recovered, RecoveredQueue, SessionRecord,
+    SubscriptionRecord, Unrouted, WillRecord,
 };
 use ringmq_model::{
     Author, Message, MessageId, MessageRef, QueueId, Retained, Timestamp, WallTime,
@@ -70,13 +70,13 @@ fn subscriptions() -> Vec<SubscriptionRecord> {
 }
 
 fn full_entry(position: u64, id: u64) -> Entry {
-    let terms = Terms {
+    let options = DeliveryOptions {
         qos: QoS::ExactlyOnce,
         retain: true,
         subscription_ids: [1, 300].into(),
         group: Some("g".into()),
     };
-    Entry { terms, ..entry(position, id, full_message(&id.to_string())) }
+    Entry { options, ..entry(position, id, full_message(&id.to_string())) }
 }
 
 fn plain_entry(position: u64, id: u64) -> Entry {
@@ -130,7 +130,7 @@ fn expected_entries(queue: u64) -> Vec<Entry> {
             plain_entry(7, 201),
         ],
         2 => vec![full_entry(0, 102), full_entry(1, 200)],
-        3 => vec![Entry { terms: Terms::default(), ..full_entry(0, 200) }],
+        3 => vec![Entry { options: DeliveryOptions::default(), ..full_entry(0, 200) }],
         11 => vec![released(full_entry(1, 301))],
         12 => vec![released(full_entry(5, 301))],
         _ => Vec::new(),

@@ -1,0 +1,7 @@
+//! What clients may use of a shard: its memory, and the time of one turn.
+
+mod memory;
+mod work;
+
+pub use memory::{Memory, SharedBody};
+pub use work::WorkBudget;

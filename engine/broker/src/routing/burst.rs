@@ -1,0 +1,84 @@
+//! Messages in a row for the same many subscribers.
+//!
+//! Delivered one by one, each would touch every session and every write buffer. As a burst they
+//! are encoded once, end to end, and each subscriber gets them in one copy.
+
+use ringmq_codec::{QoS, Version};
+
+use super::Subscribers;
+use crate::context::ShardContext;
+use crate::link::PackedMessage;
+use crate::message::RoutedMessage;
+use crate::session::{EncodedBurst, Queued};
+
+#[derive(Default)]
+pub struct Burst {
+    /// Only to be compared. No subscription changes while a burst is open.
+    audience: *const Subscribers,
+    qos: QoS,
+    packed: Vec<PackedMessage>,
+    bytes: Vec<u8>,
+    /// What it would add to the queue of a reader that cannot take it.
+    queued_bytes: usize,
+    /// For MQTT 3 and 5, at each QoS. Each is made on first use.
+    encodings: [[EncodedBurst; 3]; 2],
+}
+
+impl Burst {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.packed.is_empty()
+    }
+
+    /// A burst ends at a page, because no publisher is paused for a slow reader in the middle of it.
+    pub(super) fn has_room_for(
+        &self,
+        audience: &Subscribers,
+        routed: &RoutedMessage<'_>,
+        context: &ShardContext,
+    ) -> bool {
+        self.is_empty()
+            || (std::ptr::eq(self.audience, audience)
+                && self.qos == routed.message.qos
+                && self.queued_bytes + queued_bytes(routed) <= context.page_bytes())
+    }
+
+    pub(super) fn push(&mut self, audience: &Subscribers, routed: &mut RoutedMessage<'_>) {
+        (self.audience, self.qos) = (audience, routed.message.qos);
+        self.queued_bytes += queued_bytes(routed);
+        self.packed.push(PackedMessage::pack(routed, &mut self.bytes, usize::MAX));
+    }
+
+    pub(super) fn messages(&self) -> impl Iterator<Item = RoutedMessage<'_>> {
+        self.packed.iter().map(|packed| packed.unpack(&self.bytes))
+    }
+
+    /// The packets for a subscription with the `granted` QoS.
+    #[inline]
+    pub(super) fn packets(
+        &mut self,
+        version: Version,
+        granted: QoS,
+        context: &mut ShardContext,
+    ) -> &EncodedBurst {
+        let qos = self.qos.min(granted);
+        let packets = &mut self.encodings[usize::from(version.is_v5())][qos as usize];
+        if packets.count() == 0 {
+            for packed in &self.packed {
+                packets.append(&packed.unpack(&self.bytes), version, qos, context);
+            }
+        }
+        packets
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.packed.clear();
+        self.bytes.clear();
+        self.queued_bytes = 0;
+        self.encodings.as_flattened_mut().iter_mut().for_each(EncodedBurst::clear);
+    }
+}
+
+fn queued_bytes(routed: &RoutedMessage<'_>) -> usize {
+    routed.message.size() + Queued::OVERHEAD_BYTES
+}

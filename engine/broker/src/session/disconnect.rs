@@ -1,0 +1,134 @@
+//! The end of a connection, and the end of a session.
+
+use std::ops::Range;
+
+use ringmq_codec::{Notice, Packet, PropertyId, ReasonCode, Violation};
+use ringmq_model::storage::Change;
+use ringmq_model::{Counter, Disconnection, QueueId, Timestamp};
+
+use super::outbox::GroupMessage;
+use super::{DisconnectReason, Session, Sessions};
+use crate::connect_request::encode_with_reason;
+use crate::context::ShardContext;
+use crate::effect::Effect;
+use crate::ids::{SessionId, Stage};
+use crate::publish_order::PublishOrder;
+use crate::timers::Timer;
+
+/// What a connection leaves behind for others to take up.
+pub struct Closed {
+    /// Its will must not overtake its messages.
+    pub order: PublishOrder,
+    /// What it got through shared groups and will never acknowledge.
+    pub group_messages: Vec<GroupMessage>,
+}
+
+/// The stored queue of a session that has ended, which may hold messages of shared groups.
+pub struct AbandonedQueue {
+    pub id: QueueId,
+    pub positions: Range<u64>,
+    /// Earlier positions may have reached the client.
+    pub unsent_from: u64,
+}
+
+impl Sessions {
+    /// `None` if the session has no connection.
+    pub fn disconnect(
+        &mut self,
+        id: SessionId,
+        reason: DisconnectReason,
+        context: &mut ShardContext,
+    ) -> Option<Closed> {
+        let mut connection = self.client_mut(id).connection.take()?;
+        self.set_connection(connection.id, None);
+        let session = &mut self[id];
+        tracing::debug!(client_id = ?session.client_id, "disconnected: {}", reason.detail);
+
+        let mut last = connection.take_last_output(context);
+        if connection.held_confirmation() == Some(Stage::Synced) {
+            // It confirms something that is not stored yet.
+            last.clear();
+        } else if let Some(code) = reason.code.filter(|_| connection.version.is_v5()) {
+            last.tail().extend(encode_with_reason(
+                reason.detail,
+                connection.packet_size_max,
+                |properties| {
+                    Packet::Disconnect(Notice { code, properties }).to_vec(connection.version)
+                },
+            ));
+        }
+        context.effects.push_back(Effect::Close(connection.id, last));
+        connection.watch_token(false, context);
+        connection.pause_until(None, context);
+        context.connection_count -= 1;
+        context.count(Counter::Disconnected);
+
+        session.disconnected_at = Some(context.now());
+        let DisconnectReason { name, detail, .. } = reason;
+        session.last_disconnect =
+            Some(Box::new(Disconnection { at: context.clocks.wall, reason: name, detail }));
+        let group_messages = session.unload(context);
+        if session.expiry_seconds > 0 {
+            session.save(context);
+        }
+        Some(Closed { order: connection.order, group_messages })
+    }
+
+    /// Ends an offline session. Its stored queue goes with it, unless that is returned.
+    pub fn end(
+        &mut self,
+        id: SessionId,
+        has_groups: bool,
+        context: &mut ShardContext,
+    ) -> Option<AbandonedQueue> {
+        let Session { queue, outbox, mut timer, .. } = self.remove(id);
+        context.timers.reset(&mut timer, None, Timer::Session(id));
+        let queue = queue?;
+        self.ended_by = context.fences.want();
+        if has_groups && outbox.may_store_shared && outbox.has_waiting() {
+            let (positions, unsent_from) = (outbox.open_positions(), outbox.unsent_from);
+            return Some(AbandonedQueue { id: queue, positions, unsent_from });
+        }
+        context.counters[Counter::DroppedSessionEnded] += outbox.waiting_count();
+        context.commit.record(Change::DeleteQueue { queue });
+        None
+    }
+
+    /// Sets an offline session's timer for the end of its will's delay, or for its own.
+    pub fn watch_expiry(&mut self, id: SessionId, context: &mut ShardContext) {
+        let session = &mut self[id];
+        let due = session.will_is_due_at().into_iter().chain(session.expires_at()).min();
+        context.timers.reset(&mut session.timer, due, Timer::Session(id));
+    }
+}
+
+impl Session {
+    /// DISCONNECT from the client (3.14).
+    pub fn handle_disconnect(&mut self, notice: Notice<'_>) -> Result<(), Violation> {
+        if let Some(seconds) = notice.properties.integer(PropertyId::SessionExpiryInterval) {
+            if self.expiry_seconds == 0 && seconds > 0 {
+                return Err(Violation::protocol(
+                    "a session expiry of 0 cannot be raised at DISCONNECT",
+                ));
+            }
+            self.expiry_seconds = seconds;
+        }
+        if notice.code == ReasonCode::SUCCESS {
+            self.will = None; // [MQTT-3.14.4-3]
+        }
+        Ok(())
+    }
+
+    pub fn outlives_connection(&self) -> bool {
+        self.expiry_seconds > 0
+    }
+
+    pub fn expires_at(&self) -> Option<Timestamp> {
+        let since = self.disconnected_at.filter(|_| self.expiry_seconds != u32::MAX)?;
+        Some(since.plus_seconds(self.expiry_seconds))
+    }
+
+    pub fn will_is_due_at(&self) -> Option<Timestamp> {
+        Some(self.disconnected_at?.plus_seconds(self.will.as_ref()?.delay_seconds))
+    }
+}
