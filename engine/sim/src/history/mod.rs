@@ -2,7 +2,7 @@
 //!
 //! A client cannot know when the broker acted, only that it was between a packet and its answer. So
 //! each rule speaks of what was *sure* to hold for a whole span, or *possible* at some point in it.
-//! What must never arrive is judged on receipt. What must arrive is judged once all is calm.
+//! What must never arrive is judged on receipt. What must arrive is judged in a quiet phase.
 
 mod coverage;
 mod delivery;
@@ -20,36 +20,36 @@ use ringmq_codec::{QoS, SubscriptionOptions};
 use ringmq_matching::filter_matches;
 use ringmq_model::{CallId, Outcome, ShardId};
 
-use crate::{Cluster, Moment, SocketId};
+use crate::{Machine, Moment, SocketId};
 
 /// The User Property that expressions look at.
 pub const LABEL_KEY: &str = "k";
 
 #[derive(Default)]
 pub struct History {
-    pub lives: Vec<Life>,
+    pub sessions: Vec<SessionRecord>,
     /// By socket.
-    pub visits: Vec<Visit>,
+    pub connections: Vec<ConnectionRecord>,
     pub messages: Vec<Message>,
     /// A payload is its copy's index.
     pub copies: Vec<MessageCopy>,
     pub receipts: Vec<Receipt>,
     pub requests: Vec<Request>,
     /// Calls that publish a message, until they end.
-    pub posted: Vec<(CallId, usize)>,
+    pub publish_calls: Vec<(CallId, usize)>,
     pub restarts: Vec<Moment>,
     /// The restarts that were no graceful stop.
     pub power_cuts: Vec<Moment>,
     pub was_store_full: bool,
     pub coverage: Coverage,
-    last_calm: Moment,
-    /// Visits before this one are over, and known to be.
-    first_open_visit: usize,
+    last_quiet_phase: Moment,
+    /// Connections before this one are over, and known to be.
+    first_open_connection: usize,
 }
 
 /// A session, as its client knows it.
 #[derive(Default)]
-pub struct Life {
+pub struct SessionRecord {
     pub client: usize,
     pub client_id: String,
     /// 0 if it ends with its connection.
@@ -57,21 +57,21 @@ pub struct Life {
     pub packet_size_max: Option<usize>,
     pub is_v5: bool,
     pub began: Moment,
-    /// The latest one that saw its CONNACK.
-    pub visit: Option<usize>,
+    /// Its latest connection that saw its CONNACK.
+    pub connection: Option<usize>,
     /// Its client has given it up, or found it gone.
     pub is_over: bool,
     /// When a later session was confirmed.
     pub gone_by: Option<Moment>,
-    pub grants: Vec<Grant>,
+    pub subscriptions: Vec<Subscription>,
     receipts: Vec<usize>,
     /// The furthest that it has got in each source's messages.
-    furthest: BTreeMap<Source, Place>,
+    furthest: BTreeMap<Source, Position>,
 }
 
-/// A connection.
+/// A connection, as its client knows it.
 #[derive(Default)]
-pub struct Visit {
+pub struct ConnectionRecord {
     pub client: usize,
     pub is_clean: bool,
     pub expiry_seconds: u32,
@@ -79,28 +79,28 @@ pub struct Visit {
     /// When the client saw that it was accepted.
     pub accepted: Option<Moment>,
     pub closed: Option<Moment>,
-    pub departure: Option<&'static str>,
+    pub disconnect_reason: Option<&'static str>,
     /// It sent a DISCONNECT that drops the will.
-    pub has_said_farewell: bool,
+    pub has_dropped_will: bool,
     /// An operator or its own DISCONNECT may have ended the session early.
     pub is_cut_short: bool,
     pub will_delay_seconds: u32,
-    /// Copies.
+    /// This and the events are indices into [`History::copies`].
     pub will: Option<usize>,
     pub events: [usize; 2],
 }
 
 /// One subscription. Subscribing again makes another.
 #[derive(Debug)]
-pub struct Grant {
+pub struct Subscription {
     pub filter: Filter,
     pub options: SubscriptionOptions,
     pub identifier: Option<u32>,
     pub sent: Moment,
     pub confirmed: Option<Moment>,
     /// When the client first asked to remove or replace it.
-    pub doubted: Option<Moment>,
-    pub revoked: Option<Moment>,
+    pub removal_requested: Option<Moment>,
+    pub removal_confirmed: Option<Moment>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,8 +119,8 @@ pub enum Source {
     Api(ShardId, usize),
 }
 
-/// A place among a source's messages: the visit, and the order within it.
-pub type Place = (usize, usize);
+/// A position among a source's messages: the connection, and the order within it.
+pub type Position = (usize, usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -148,7 +148,7 @@ pub struct Message {
     pub acknowledged: Option<Moment>,
     pub is_refused: bool,
     pub copies: Vec<usize>,
-    /// The calm at which it was judged. It cannot be routed later.
+    /// The quiet phase at which it was judged. It cannot be routed later.
     judged: Option<Moment>,
     receipts: Vec<usize>,
 }
@@ -157,13 +157,13 @@ pub struct Message {
 #[derive(Clone, Copy, Debug)]
 pub struct MessageCopy {
     pub message: usize,
-    pub place: Place,
+    pub position: Position,
 }
 
 #[derive(Debug)]
 pub struct Receipt {
-    life: usize,
-    visit: usize,
+    session: usize,
+    connection: usize,
     topic: String,
     /// `None` for a clearing.
     copy: Option<usize>,
@@ -204,26 +204,27 @@ impl Filter {
     }
 }
 
-impl Grant {
+impl Subscription {
     fn is_sure(&self, from: Moment, until: Moment) -> bool {
-        self.confirmed.is_some_and(|at| at < from) && self.doubted.is_none_or(|at| at > until)
+        self.confirmed.is_some_and(|at| at < from)
+            && self.removal_requested.is_none_or(|at| at > until)
     }
 
     fn is_possible(&self, from: Moment, until: Moment) -> bool {
-        self.sent < until && self.revoked.is_none_or(|at| at > from)
+        self.sent < until && self.removal_confirmed.is_none_or(|at| at > from)
     }
 }
 
-impl Life {
+impl SessionRecord {
     pub fn new(client: usize, client_id: &str, began: Moment) -> Self {
         Self { client, client_id: client_id.into(), began, ..Self::default() }
     }
 
     /// Its subscriptions that are not shared, and do not leave the message out as its own.
-    fn own_grants(&self, message: &Message) -> impl Iterator<Item = &Grant> {
+    fn own_subscriptions(&self, message: &Message) -> impl Iterator<Item = &Subscription> {
         let is_local = message.source == Source::Client(self.client) && message.kind != Kind::Event;
-        (self.grants.iter()).filter(move |grant| {
-            grant.filter.group.is_none() && !(grant.options.no_local && is_local)
+        (self.subscriptions.iter()).filter(move |subscription| {
+            subscription.filter.group.is_none() && !(subscription.options.no_local && is_local)
         })
     }
 
@@ -271,9 +272,9 @@ impl History {
         self.messages.len() - 1
     }
 
-    pub fn add_copy(&mut self, message: usize, place: Place) -> usize {
+    pub fn add_copy(&mut self, message: usize, position: Position) -> usize {
         self.messages[message].copies.push(self.copies.len());
-        self.copies.push(MessageCopy { message, place });
+        self.copies.push(MessageCopy { message, position });
         self.copies.len() - 1
     }
 
@@ -282,28 +283,34 @@ impl History {
     }
 
     /// Notes the connections that the broker has taken and closed, and the calls that it has answered.
-    pub fn observe(&mut self, cluster: &mut Cluster) {
-        for (index, visit) in self.visits.iter_mut().enumerate().skip(self.first_open_visit) {
-            let socket = &cluster[SocketId(index)];
-            (visit.opened, visit.closed) = (socket.opened, socket.opened.and(socket.closed));
-            visit.departure = socket.departure;
-            let is_blamed = matches!(visit.departure, Some("protocol_error" | "frame_error"));
+    pub fn observe(&mut self, machine: &mut Machine) {
+        for (index, connection) in
+            self.connections.iter_mut().enumerate().skip(self.first_open_connection)
+        {
+            let socket = &machine[SocketId(index)];
+            (connection.opened, connection.closed) =
+                (socket.opened, socket.opened.and(socket.closed));
+            connection.disconnect_reason = socket.disconnect_reason;
+            let is_blamed =
+                matches!(connection.disconnect_reason, Some("protocol_error" | "frame_error"));
             assert!(!is_blamed, "connection #{index} was closed for a fault that it did not make");
-            let [connected, disconnected] = visit.events.map(Some);
+            let [connected, disconnected] = connection.events.map(Some);
             for (copy, cause) in [
-                (connected, visit.opened),
-                (disconnected, visit.closed),
-                (visit.will, visit.closed),
+                (connected, connection.opened),
+                (disconnected, connection.closed),
+                (connection.will, connection.closed),
             ] {
                 copy.into_iter()
                     .for_each(|copy| self.messages[self.copies[copy].message].sent = cause);
             }
-            self.first_open_visit +=
-                usize::from(index == self.first_open_visit && socket.closed.is_some());
+            self.first_open_connection +=
+                usize::from(index == self.first_open_connection && socket.closed.is_some());
         }
-        let now = cluster.moment();
-        for (call, message) in self.posted.extract_if(.., |(call, _)| !cluster.is_open(*call)) {
-            match cluster.outcome(call) {
+        let now = machine.moment();
+        for (call, message) in
+            self.publish_calls.extract_if(.., |(call, _)| !machine.is_open(*call))
+        {
+            match machine.outcome(call) {
                 Some(Outcome::Done | Outcome::NoSubscribers) => {
                     self.messages[message].acknowledged = Some(now);
                 }
@@ -313,28 +320,28 @@ impl History {
     }
 
     /// Every client is connected, and has nothing more to read or to send.
-    pub fn judge_calm(&mut self, cluster: &mut Cluster) {
-        self.observe(cluster);
-        let now = cluster.moment();
+    pub fn judge_quiet_phase(&mut self, machine: &mut Machine) {
+        self.observe(machine);
+        let now = machine.moment();
         for index in 0..self.messages.len() {
             let message = &self.messages[index];
             if let (Some(sent), None) = (message.sent, message.judged) {
                 if self.was_routed(message, sent) {
-                    self.judge_delivery(index, sent, now, cluster);
-                    self.judge_sharing(index, sent, now, cluster);
+                    self.judge_delivery(index, sent, now, machine);
+                    self.judge_sharing(index, sent, now, machine);
                 }
                 self.messages[index].judged = Some(now);
             }
         }
         self.judge_wills();
-        self.judge_retained(now, cluster);
-        self.judge_requests(cluster);
-        self.last_calm = now;
+        self.judge_retained(now, machine);
+        self.judge_requests(machine);
+        self.last_quiet_phase = now;
     }
 
     /// When the session's client last saw a CONNACK for it.
-    fn last_accepted(&self, life: &Life) -> Option<Moment> {
-        self.visits[life.visit?].accepted
+    fn last_accepted(&self, session: &SessionRecord) -> Option<Moment> {
+        self.connections[session.connection?].accepted
     }
 
     pub fn has_restarted_since(&self, moment: Moment) -> bool {

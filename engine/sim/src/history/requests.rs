@@ -3,7 +3,7 @@
 use ringmq_model::{CallId, Outcome, Progress, Timestamp, Undeliverable};
 
 use super::{History, copy_with};
-use crate::Cluster;
+use crate::Machine;
 
 #[derive(Debug)]
 pub struct Request {
@@ -27,16 +27,16 @@ impl History {
         request.device = Some(client);
     }
 
-    pub fn judge_requests(&mut self, cluster: &Cluster) {
+    pub fn judge_requests(&mut self, machine: &Machine) {
         for (index, request) in self.requests.iter().enumerate() {
-            let Some(outcome) = cluster.outcome(request.call) else {
+            let Some(outcome) = machine.outcome(request.call) else {
                 let was_answered = request.reply.is_some_and(|reply| {
                     let copy = self.messages[reply].copies[0];
                     !self.messages[reply].is_refused
-                        && self.was_read_to_the_end(self.copies[copy].place.0)
+                        && self.was_read_to_the_end(self.copies[copy].position.0)
                 });
                 assert!(
-                    !(was_answered && cluster.is_open(request.call)),
+                    !(was_answered && machine.is_open(request.call)),
                     "{request:?} missed its reply"
                 );
                 continue;
@@ -46,7 +46,7 @@ impl History {
                     self.message_of(copy_with(reply.view().payload)).answers == Some(index)
                 }
                 Outcome::ReplyTooLarge => request.reply.is_some(),
-                Outcome::Timeout(_) if cluster.now() < request.deadline => false,
+                Outcome::Timeout(_) if machine.now() < request.deadline => false,
                 Outcome::Timeout(Progress::Acknowledged) | Outcome::Timeout(Progress::Sent) => true,
                 Outcome::Stopping => true,
                 Outcome::Undeliverable(Undeliverable::Rejected)
@@ -62,10 +62,10 @@ impl History {
     }
 
     /// At the end of a run.
-    pub fn count_outcomes(&mut self, cluster: &Cluster) {
+    pub fn count_outcomes(&mut self, machine: &Machine) {
         for request in &self.requests {
-            assert!(!cluster.is_open(request.call), "{request:?} has no outcome");
-            self.coverage.note(match cluster.outcome(request.call) {
+            assert!(!machine.is_open(request.call), "{request:?} has no outcome");
+            self.coverage.note(match machine.outcome(request.call) {
                 Some(Outcome::Reply(_)) => "requests: replied",
                 Some(Outcome::Timeout(Progress::NotSent)) => "requests: timed out unsent",
                 Some(Outcome::Timeout(_)) => "requests: timed out",

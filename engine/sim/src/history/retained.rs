@@ -5,21 +5,21 @@ use std::collections::BTreeSet;
 use ringmq_codec::RetainHandling;
 use ringmq_model::ShardId;
 
-use super::{History, Kind, Life, Message, Route, copy_with};
-use crate::{Cluster, Moment};
+use super::{History, Kind, Message, Route, SessionRecord, copy_with};
+use crate::{Machine, Moment};
 
 impl History {
-    pub(super) fn judge_retained(&mut self, now: Moment, cluster: &Cluster) {
+    pub(super) fn judge_retained(&mut self, now: Moment, machine: &Machine) {
         let retained = self.messages.iter().filter(|message| message.retain);
         let topics: BTreeSet<_> = retained.map(|message| message.topic.clone()).collect();
         for topic in &topics {
-            let kept = cluster[ShardId::RETAINED_SHARD].retained().get(topic.as_bytes());
+            let kept = machine[ShardId::RETAINED_SHARD].retained().get(topic.as_bytes());
             let kept = kept.map(|kept| copy_with(kept.message.view().payload));
             self.check_kept(topic, kept, now);
             let checked = self
-                .lives
+                .sessions
                 .iter()
-                .filter(|life| self.check_last_value(life, topic, kept, now, cluster));
+                .filter(|session| self.check_last_value(session, topic, kept, now, machine));
             let count = checked.count() as u64;
             self.coverage.add("retained: last values", count);
         }
@@ -36,7 +36,7 @@ impl History {
         let old = self.message_of(copy);
         self.retained_on(&old.topic).filter(|new| new.acknowledged.is_some()).any(|new| {
             let is_next_in_line = new.source == old.source
-                && self.copies[new.copies[0]].place > self.copies[copy].place;
+                && self.copies[new.copies[0]].position > self.copies[copy].position;
             is_next_in_line || old.acknowledged.or(old.judged).is_some_and(|at| Some(at) < new.sent)
         })
     }
@@ -62,28 +62,29 @@ impl History {
     /// Returns whether the session was owed the value.
     fn check_last_value(
         &self,
-        life: &Life,
+        session: &SessionRecord,
         topic: &str,
         kept: Option<usize>,
         now: Moment,
-        cluster: &Cluster,
+        machine: &Machine,
     ) -> bool {
         let value = kept.map(|copy| self.message_of(copy));
-        let owing = life.grants.iter().find(|grant| {
-            let is_queued =
-                value.is_some_and(|value| value.qos.min(grant.options.qos).is_acknowledged());
-            grant.filter.group.is_none()
-                && grant.filter.label_min.is_none()
-                && grant.filter.covers(topic)
-                && grant.options.retain_handling == RetainHandling::Always
-                && !grant.options.no_local
-                && grant.is_sure(now, now)
-                && !self.has_restarted_since(grant.sent)
-                && (is_queued || !self.may_have_missed_qos_0(life, grant.sent, cluster))
+        let owing = session.subscriptions.iter().find(|subscription| {
+            let is_queued = value
+                .is_some_and(|value| value.qos.min(subscription.options.qos).is_acknowledged());
+            subscription.filter.group.is_none()
+                && subscription.filter.label_min.is_none()
+                && subscription.filter.covers(topic)
+                && subscription.options.retain_handling == RetainHandling::Always
+                && !subscription.options.no_local
+                && subscription.is_sure(now, now)
+                && !self.has_restarted_since(subscription.sent)
+                && (is_queued || !self.may_have_missed_qos_0(session, subscription.sent, machine))
         });
-        let is_reachable = !life.is_over && !value.is_some_and(|value| life.may_refuse(value));
-        let Some(grant) = owing.filter(|_| is_reachable) else { return false };
-        let last = life.receipts.iter().map(|&index| &self.receipts[index]).rfind(|receipt| {
+        let is_reachable =
+            !session.is_over && !value.is_some_and(|value| session.may_refuse(value));
+        let Some(subscription) = owing.filter(|_| is_reachable) else { return false };
+        let last = session.receipts.iter().map(|&index| &self.receipts[index]).rfind(|receipt| {
             // The client drops a resend at QoS 2, but not the older one at QoS 1 before it.
             receipt.topic == topic
                 && !receipt.is_resend
@@ -92,13 +93,13 @@ impl History {
         });
         // Nobody is told of an expiry, nor of a clearing from before the subscription.
         let may_be_untold = self.retained_on(topic).any(|message| {
-            let is_early = message.kind == Kind::Clearing && message.sent < grant.confirmed;
+            let is_early = message.kind == Kind::Clearing && message.sent < subscription.confirmed;
             (is_early || message.may_have_expired(now)) && self.may_be_latest(message)
         });
         assert!(
             last.and_then(|last| last.copy) == kept || (kept.is_none() && may_be_untold),
             "{} ends on {last:?}, but copy {kept:?} is retained",
-            life.client_id
+            session.client_id
         );
         true
     }

@@ -2,8 +2,8 @@
 
 use ringmq_codec::QoS;
 
-use super::{Filter, Grant, History, Kind, Life, Message, Receipt, Route};
-use crate::{Cluster, Moment, Post};
+use super::{Filter, History, Kind, Message, Receipt, Route, SessionRecord, Subscription};
+use crate::{Machine, Moment, Publication};
 
 impl History {
     pub(super) fn check_share(
@@ -11,16 +11,20 @@ impl History {
         receipt: &Receipt,
         group: Filter,
         copy: usize,
-        post: &Post,
+        publication: &Publication,
         sent: Moment,
     ) {
-        let (message, life) = (self.message_of(copy), &self.lives[receipt.life]);
-        let is_member = life.grants.iter().any(|grant| {
-            grant.filter == group
-                && grant.is_possible(sent, receipt.at)
-                && grant.options.qos >= post.qos
+        let (message, session) = (self.message_of(copy), &self.sessions[receipt.session]);
+        let is_member = session.subscriptions.iter().any(|subscription| {
+            subscription.filter == group
+                && subscription.is_possible(sent, receipt.at)
+                && subscription.options.qos >= publication.qos
         });
-        assert!(is_member && group.wants(message), "{} did not ask for {post:?}", life.client_id);
+        assert!(
+            is_member && group.wants(message),
+            "{} did not ask for {publication:?}",
+            session.client_id
+        );
     }
 
     pub(super) fn judge_sharing(
@@ -28,16 +32,16 @@ impl History {
         index: usize,
         sent: Moment,
         now: Moment,
-        cluster: &Cluster,
+        machine: &Machine,
     ) {
         let message = &self.messages[index];
         let mut groups = Vec::new();
-        for grant in self.lives.iter().flat_map(|life| &life.grants) {
-            if grant.filter.group.is_some()
-                && grant.filter.wants(message)
-                && !groups.contains(&grant.filter)
+        for subscription in self.sessions.iter().flat_map(|session| &session.subscriptions) {
+            if subscription.filter.group.is_some()
+                && subscription.filter.wants(message)
+                && !groups.contains(&subscription.filter)
             {
-                groups.push(grant.filter);
+                groups.push(subscription.filter);
             }
         }
         for group in groups {
@@ -48,11 +52,11 @@ impl History {
             self.check_single_member(message, &receipts, sent);
             let is_stable = self.is_stable(group, now);
             let is_ordered =
-                is_stable && self.check_hashed_order(message, &receipts, group, cluster);
-            let is_owed = self.is_owed_to(group, message, sent, now, cluster);
+                is_stable && self.check_hashed_order(message, &receipts, group, machine);
+            let is_owed = self.is_owed_to(group, message, sent, now, machine);
             let is_done = |it: &&Receipt| it.is_acknowledged || it.qos == QoS::ExactlyOnce;
             assert!(!is_owed || receipts.iter().any(is_done), "{group:?} never got {message:?}");
-            let has_moved = receipts.iter().any(|receipt| receipt.life != receipts[0].life);
+            let has_moved = receipts.iter().any(|receipt| receipt.session != receipts[0].session);
             self.coverage.add("owed: to a group", is_owed.into());
             self.coverage.add("shared: moved on", has_moved.into());
             self.coverage.add("shared: hashed order", is_ordered.into());
@@ -65,11 +69,16 @@ impl History {
         group: Filter,
         from: Moment,
         until: Moment,
-    ) -> impl Iterator<Item = (&Life, &Grant)> {
-        let lives = self.lives.iter().filter(move |life| life.gone_by.is_none_or(|at| at > from));
-        lives
-            .flat_map(|life| life.grants.iter().map(move |grant| (life, grant)))
-            .filter(move |(_, grant)| grant.filter == group && grant.is_possible(from, until))
+    ) -> impl Iterator<Item = (&SessionRecord, &Subscription)> {
+        let sessions =
+            self.sessions.iter().filter(move |session| session.gone_by.is_none_or(|at| at > from));
+        sessions
+            .flat_map(|session| {
+                session.subscriptions.iter().map(move |subscription| (session, subscription))
+            })
+            .filter(move |(_, subscription)| {
+                subscription.filter == group && subscription.is_possible(from, until)
+            })
     }
 
     fn is_owed_to(
@@ -78,24 +87,26 @@ impl History {
         message: &Message,
         sent: Moment,
         now: Moment,
-        cluster: &Cluster,
+        machine: &Machine,
     ) -> bool {
-        let may_lose = |(life, grant): (&Life, &Grant)| {
-            let was_in_memory = life.expiry_seconds == 0
-                && self.power_cuts.iter().any(|&cut| cut > sent.max(life.began));
+        let may_lose = |(session, subscription): (&SessionRecord, &Subscription)| {
+            let was_in_memory = session.expiry_seconds == 0
+                && self.power_cuts.iter().any(|&cut| cut > sent.max(session.began));
             was_in_memory
-                || life.may_refuse(message)
-                || match self.owed_qos(message, grant.options.qos) {
+                || session.may_refuse(message)
+                || match self.owed_qos(message, subscription.options.qos) {
                     QoS::AtMostOnce => {
                         !self.is_stable(group, now)
-                            || self.may_have_missed_qos_0(life, sent, cluster)
+                            || self.may_have_missed_qos_0(session, sent, machine)
                     }
                     // Once sent, it goes to no other member [MQTT-4.8.2-5].
-                    QoS::ExactlyOnce => life.is_over,
+                    QoS::ExactlyOnce => session.is_over,
                     QoS::AtLeastOnce => false,
                 }
         };
-        let has_lasted = |(life, grant): (&Life, &Grant)| !life.is_over && grant.is_sure(sent, now);
+        let has_lasted = |(session, subscription): (&SessionRecord, &Subscription)| {
+            !session.is_over && subscription.is_sure(sent, now)
+        };
         !message.may_have_expired(now)
             && self.members(group, sent, now).any(has_lasted)
             && !self.members(group, sent, now).any(may_lose)
@@ -104,14 +115,14 @@ impl History {
     fn check_single_member(&self, message: &Message, receipts: &[&Receipt], sent: Moment) {
         let has_lost_power = self.has_lost_power_since(sent);
         let may_go_again = |receipt: &Receipt| {
-            let life = &self.lives[receipt.life];
-            let is_kept = receipt.qos == QoS::ExactlyOnce && life.expiry_seconds > 0;
-            (receipt.qos == QoS::AtLeastOnce && life.is_over) || (has_lost_power && !is_kept)
+            let session = &self.sessions[receipt.session];
+            let is_kept = receipt.qos == QoS::ExactlyOnce && session.expiry_seconds > 0;
+            (receipt.qos == QoS::AtLeastOnce && session.is_over) || (has_lost_power && !is_kept)
         };
         for (index, later) in receipts.iter().enumerate() {
             for earlier in &receipts[..index] {
-                let is_resend = earlier.life == later.life
-                    && earlier.visit != later.visit
+                let is_resend = earlier.session == later.session
+                    && earlier.connection != later.connection
                     && earlier.qos == QoS::AtLeastOnce;
                 let is_publishers_resend =
                     earlier.copy != later.copy && message.qos == QoS::AtLeastOnce;
@@ -126,12 +137,12 @@ impl History {
         }
     }
 
-    /// Whether its members have stayed the same, and online, since the last calm.
+    /// Whether its members have stayed the same, and online, since the last quiet phase.
     fn is_stable(&self, group: Filter, now: Moment) -> bool {
-        self.members(group, self.last_calm, now).all(|(life, grant)| {
-            !life.is_over
-                && grant.is_sure(self.last_calm, now)
-                && self.last_accepted(life).is_some_and(|at| at < self.last_calm)
+        self.members(group, self.last_quiet_phase, now).all(|(session, subscription)| {
+            !session.is_over
+                && subscription.is_sure(self.last_quiet_phase, now)
+                && self.last_accepted(session).is_some_and(|at| at < self.last_quiet_phase)
         })
     }
 
@@ -141,17 +152,17 @@ impl History {
         message: &Message,
         receipts: &[&Receipt],
         group: Filter,
-        cluster: &Cluster,
+        machine: &Machine,
     ) -> bool {
-        let strategy = cluster.setup().settings.shared_subscription_strategy;
+        let strategy = machine.setup().settings.shared_subscription_strategy;
         let Some(own) = receipts.first().filter(|_| {
             strategy == ringmq_model::SharedStrategy::HashClientid && message.kind != Kind::Event
         }) else {
             return false;
         };
-        let place = |receipt: &Receipt| receipt.copy.map(|copy| self.copies[copy].place);
+        let position = |receipt: &Receipt| receipt.copy.map(|copy| self.copies[copy].position);
         let previous =
-            self.receipts.iter().rev().take_while(|other| other.at > self.last_calm).find(
+            self.receipts.iter().rev().take_while(|other| other.at > self.last_quiet_phase).find(
                 |other| {
                     let sent = other.copy.map(|copy| self.message_of(copy));
                     other.at < own.at
@@ -163,7 +174,8 @@ impl History {
             );
         previous
             .inspect(|previous| {
-                let is_in_order = previous.life == own.life && place(previous) < place(own);
+                let is_in_order =
+                    previous.session == own.session && position(previous) < position(own);
                 assert!(is_in_order, "hash_clientid gave {own:?} after {previous:?}");
             })
             .is_some()

@@ -24,9 +24,9 @@ pub const GROUPS: [Filter; 3] = [
 ];
 
 /// The seed's random numbers.
-pub struct Dice(Rng);
+pub struct Random(Rng);
 
-impl Dice {
+impl Random {
     pub fn new(seed: u64) -> Self {
         Self(Rng::with_seed(seed))
     }
@@ -64,7 +64,7 @@ impl Dice {
 
 /// What clients do. The numbers are chances in percent.
 #[derive(Debug)]
-pub struct Habits {
+pub struct Workload {
     pub topic_count: usize,
     pub qos: [(QoS, usize); 3],
     pub persistent: u32,
@@ -80,7 +80,7 @@ pub struct Habits {
     pub has_requests: bool,
 }
 
-/// One client's make.
+/// How one client behaves.
 #[derive(Debug)]
 pub struct Profile {
     pub version: Version,
@@ -99,7 +99,7 @@ pub enum Action {
     Turn,
     Transmit,
     Sync,
-    Rush,
+    RunAhead,
     Wait,
     Pause,
     StepClock,
@@ -120,35 +120,35 @@ pub enum Action {
     FillStore,
     Stop,
     CutPower,
-    Ambush,
+    CutPowerAfterAcks,
 }
 
-pub fn pick_setup(dice: &mut Dice) -> Setup {
+pub fn pick_setup(random: &mut Random) -> Setup {
     let (tuning, settings) = (Tuning::default(), MqttSettings::default());
     let window =
-        |dice: &mut Dice| NonZeroU16::new(dice.pick(&[1, 3, 16, 1024, 1024])).expect("not 0");
+        |random: &mut Random| NonZeroU16::new(random.pick(&[1, 3, 16, 1024, 1024])).expect("not 0");
     Setup {
-        topology: dice.topology(),
+        topology: random.topology(),
         tuning: Tuning {
-            link_credit_bytes: dice.pick(&[1, 500, 4000, tuning.link_credit_bytes]),
-            unsynced_bytes_max: dice.pick(&[1, 2000, tuning.unsynced_bytes_max]),
-            write_window_bytes: dice.pick(&[1, 100, tuning.write_window_bytes]),
-            unread_bytes_max: dice.pick(&[0, 100, tuning.unread_bytes_max]),
-            page_bytes: dice.pick(&[1, 400, tuning.page_bytes]),
-            shared_payload_bytes_min: dice.pick(&[1, 100, tuning.shared_payload_bytes_min]),
-            burst_subscribers_min: dice.pick(&[1, 1, 2, tuning.burst_subscribers_min]),
-            work_per_read: dice.pick(&[1, 100, tuning.work_per_read]),
+            link_credit_bytes: random.pick(&[1, 500, 4000, tuning.link_credit_bytes]),
+            unsynced_bytes_max: random.pick(&[1, 2000, tuning.unsynced_bytes_max]),
+            write_window_bytes: random.pick(&[1, 100, tuning.write_window_bytes]),
+            held_bytes_max: random.pick(&[0, 100, tuning.held_bytes_max]),
+            page_bytes: random.pick(&[1, 400, tuning.page_bytes]),
+            shared_payload_bytes_min: random.pick(&[1, 100, tuning.shared_payload_bytes_min]),
+            burst_subscribers_min: random.pick(&[1, 1, 2, tuning.burst_subscribers_min]),
+            work_per_read: random.pick(&[1, 100, tuning.work_per_read]),
         },
         settings: MqttSettings {
             subscription_message_filter: Switch::Enable,
-            max_packet_size: ByteSize(dice.pick(&[600, 1 << 20])),
-            max_inflight: window(dice),
-            receive_maximum: window(dice),
-            max_client_queue_size: ByteSize(dice.pick(&[1500, 6000, 16 << 20, 16 << 20])),
-            max_total_queue_size: ByteSize(dice.pick(&[8000, 1 << 30, 1 << 30])),
-            slow_reader_grace: Period(Duration::from_millis(dice.pick(&[0, 20, 500]))),
-            max_publish_rate: NonZeroU32::new(dice.pick(&[10, 0, 0, 0, 0, 0])),
-            shared_subscription_strategy: dice
+            max_packet_size: ByteSize(random.pick(&[600, 1 << 20])),
+            max_inflight: window(random),
+            receive_maximum: window(random),
+            max_client_queue_size: ByteSize(random.pick(&[1500, 6000, 16 << 20, 16 << 20])),
+            max_total_queue_size: ByteSize(random.pick(&[8000, 1 << 30, 1 << 30])),
+            slow_reader_grace: Period(Duration::from_millis(random.pick(&[0, 20, 500]))),
+            max_publish_rate: NonZeroU32::new(random.pick(&[10, 0, 0, 0, 0, 0])),
+            shared_subscription_strategy: random
                 .pick(&[SharedStrategy::RoundRobin, SharedStrategy::HashClientid]),
             ..settings
         },
@@ -156,77 +156,78 @@ pub fn pick_setup(dice: &mut Dice) -> Setup {
     }
 }
 
-impl Habits {
-    pub fn pick(dice: &mut Dice) -> Self {
-        let [zero, one, two] = dice.pick(&[[1, 1, 1], [1, 1, 1], [4, 1, 0], [0, 1, 0], [0, 1, 3]]);
+impl Workload {
+    pub fn pick(random: &mut Random) -> Self {
+        let [zero, one, two] =
+            random.pick(&[[1, 1, 1], [1, 1, 1], [4, 1, 0], [0, 1, 0], [0, 1, 3]]);
         Self {
-            topic_count: dice.pick(&[1, 2, TOPICS.len()]),
+            topic_count: random.pick(&[1, 2, TOPICS.len()]),
             qos: [(QoS::AtMostOnce, zero), (QoS::AtLeastOnce, one), (QoS::ExactlyOnce, two)],
-            persistent: dice.pick(&[0, 50, 90, 100]),
-            short_expiry: dice.pick(&[0, 0, 40]),
-            retained: dice.pick(&[0, 0, 15, 50]),
-            large: dice.pick(&[0, 10, 50]),
-            expiring: dice.pick(&[0, 0, 20]),
-            wills: dice.pick(&[0, 70]),
-            shared: dice.pick(&[0, 0, 30, 80]),
-            expressions: dice.pick(&[0, 40]),
-            options: dice.pick(&[0, 30]),
-            events: dice.pick(&[0, 0, 20]),
-            has_requests: dice.percent(35),
+            persistent: random.pick(&[0, 50, 90, 100]),
+            short_expiry: random.pick(&[0, 0, 40]),
+            retained: random.pick(&[0, 0, 15, 50]),
+            large: random.pick(&[0, 10, 50]),
+            expiring: random.pick(&[0, 0, 20]),
+            wills: random.pick(&[0, 70]),
+            shared: random.pick(&[0, 0, 30, 80]),
+            expressions: random.pick(&[0, 40]),
+            options: random.pick(&[0, 30]),
+            events: random.pick(&[0, 0, 20]),
+            has_requests: random.percent(35),
         }
     }
 }
 
 impl Profile {
-    pub fn pick(dice: &mut Dice, habits: &Habits) -> Self {
-        let version = dice.pick(&[Version::V31, Version::V311, Version::V5, Version::V5]);
-        let mut in_v5 = |chance| version.is_v5() && dice.percent(chance);
+    pub fn pick(random: &mut Random, workload: &Workload) -> Self {
+        let version = random.pick(&[Version::V31, Version::V311, Version::V5, Version::V5]);
+        let mut in_v5 = |chance| version.is_v5() && random.percent(chance);
         let (uses_identifiers, uses_aliases) = (in_v5(60), in_v5(25));
         let (has_window, has_size_limit) = (in_v5(40), in_v5(10));
         let groups = &GROUPS[..GROUPS.len() - usize::from(!version.is_v5())];
         Self {
             version,
             uses_identifiers,
-            only_group: (!uses_identifiers && dice.percent(habits.shared))
-                .then(|| dice.pick(groups)),
+            only_group: (!uses_identifiers && random.percent(workload.shared))
+                .then(|| random.pick(groups)),
             uses_aliases,
-            is_slow_to_acknowledge: dice.percent(40),
-            keep_alive_seconds: dice.pick(&[0, 0, 2, 60]),
-            receive_maximum: has_window.then(|| dice.pick(&[1, 2, 8])),
+            is_slow_to_acknowledge: random.percent(40),
+            keep_alive_seconds: random.pick(&[0, 0, 2, 60]),
+            receive_maximum: has_window.then(|| random.pick(&[1, 2, 8])),
             packet_size_max: has_size_limit.then_some(150),
         }
     }
 }
 
-/// How often each action comes in one storm.
-pub fn pick_weights(dice: &mut Dice, habits: &Habits) -> Vec<(Action, usize)> {
-    let has_churn = usize::from(dice.percent(80));
-    let requests = usize::from(habits.has_requests);
+/// How often each action comes in one busy phase.
+pub fn pick_weights(random: &mut Random, workload: &Workload) -> Vec<(Action, usize)> {
+    let has_churn = usize::from(random.percent(80));
+    let requests = usize::from(workload.has_requests);
     vec![
-        (Action::Turn, dice.pick(&[200, 500, 1000])),
-        (Action::Transmit, dice.pick(&[100, 400])),
-        (Action::Sync, dice.pick(&[15, 60, 200])),
-        (Action::Rush, dice.pick(&[0, 0, 3, 30])),
-        (Action::Wait, dice.pick(&[5, 30])),
-        (Action::Pause, dice.pick(&[0, 0, 1])),
-        (Action::StepClock, dice.pick(&[0, 5])),
+        (Action::Turn, random.pick(&[200, 500, 1000])),
+        (Action::Transmit, random.pick(&[100, 400])),
+        (Action::Sync, random.pick(&[15, 60, 200])),
+        (Action::RunAhead, random.pick(&[0, 0, 3, 30])),
+        (Action::Wait, random.pick(&[5, 30])),
+        (Action::Pause, random.pick(&[0, 0, 1])),
+        (Action::StepClock, random.pick(&[0, 5])),
         (Action::Connect, 60),
-        (Action::Publish, dice.pick(&[30, 100])),
-        (Action::Subscribe, has_churn * dice.pick(&[5, 30])),
-        (Action::Unsubscribe, has_churn * dice.pick(&[0, 3, 15])),
-        (Action::Respond, dice.pick(&[20, 100])),
-        (Action::Leave, has_churn * dice.pick(&[0, 4, 20])),
-        (Action::TakeOver, has_churn * dice.pick(&[0, 2, 10])),
-        (Action::StopReading, dice.pick(&[0, 0, 6])),
-        (Action::Kick, has_churn * dice.pick(&[0, 0, 0, 2])),
-        (Action::PublishByApi, dice.pick(&[0, 0, 15])),
-        (Action::Request, requests * dice.pick(&[20, 60])),
-        (Action::HangUp, requests * dice.pick(&[0, 8])),
-        (Action::Delay, dice.pick(&[0, 5, 20])),
-        (Action::Release, dice.pick(&[3, 10])),
-        (Action::FillStore, dice.pick(&[0, 0, 0, 0, 4])),
-        (Action::Stop, has_churn * dice.pick(&[0, 0, 0, 1])),
-        (Action::CutPower, has_churn * dice.pick(&[0, 0, 1, 4])),
-        (Action::Ambush, has_churn * dice.pick(&[0, 0, 0, 4])),
+        (Action::Publish, random.pick(&[30, 100])),
+        (Action::Subscribe, has_churn * random.pick(&[5, 30])),
+        (Action::Unsubscribe, has_churn * random.pick(&[0, 3, 15])),
+        (Action::Respond, random.pick(&[20, 100])),
+        (Action::Leave, has_churn * random.pick(&[0, 4, 20])),
+        (Action::TakeOver, has_churn * random.pick(&[0, 2, 10])),
+        (Action::StopReading, random.pick(&[0, 0, 6])),
+        (Action::Kick, has_churn * random.pick(&[0, 0, 0, 2])),
+        (Action::PublishByApi, random.pick(&[0, 0, 15])),
+        (Action::Request, requests * random.pick(&[20, 60])),
+        (Action::HangUp, requests * random.pick(&[0, 8])),
+        (Action::Delay, random.pick(&[0, 5, 20])),
+        (Action::Release, random.pick(&[3, 10])),
+        (Action::FillStore, random.pick(&[0, 0, 0, 0, 4])),
+        (Action::Stop, has_churn * random.pick(&[0, 0, 0, 1])),
+        (Action::CutPower, has_churn * random.pick(&[0, 0, 1, 4])),
+        (Action::CutPowerAfterAcks, has_churn * random.pick(&[0, 0, 0, 4])),
     ]
 }

@@ -9,14 +9,14 @@ use super::*;
 const ALWAYS: usize = 1;
 const NEVER: usize = usize::MAX;
 
-fn cluster_bursting(burst_subscribers_min: usize, settings: MqttSettings) -> Cluster {
+fn cluster_bursting(burst_subscribers_min: usize, settings: MqttSettings) -> Machine {
     let tuning = Tuning { burst_subscribers_min, ..Tuning::default() };
-    Cluster::new(Setup { tuning, settings, ..default_setup(4) })
+    Machine::new(Setup { tuning, settings, ..default_setup(4) })
 }
 
 /// Subscribers of `t/#` on one shard, each with something that shapes its packets.
-fn mixed_audience(cluster: &mut Cluster, shard: u8) -> Vec<SocketId> {
-    let named = |name| login(cluster, shard, name);
+fn mixed_audience(machine: &mut Machine, shard: u8) -> Vec<SocketId> {
+    let named = |name| login(machine, shard, name);
     let logins = [
         (named("plain"), QOS_0),
         (named("once"), QOS_1),
@@ -28,7 +28,7 @@ fn mixed_audience(cluster: &mut Cluster, shard: u8) -> Vec<SocketId> {
         (named("small").with(PropertyId::MaximumPacketSize, 60), QOS_1),
         (named("aliased").with(PropertyId::TopicAliasMaximum, 1), QOS_0),
     ];
-    let mut sockets = logins.map(|(login, qos)| subscriber(cluster, &login, "t/#", qos)).to_vec();
+    let mut sockets = logins.map(|(login, qos)| subscriber(machine, &login, "t/#", qos)).to_vec();
 
     let mut identifier = PropertyList::default();
     identifier.integer(PropertyId::SubscriptionIdentifier, 7);
@@ -37,58 +37,62 @@ fn mixed_audience(cluster: &mut Cluster, shard: u8) -> Vec<SocketId> {
         properties: identifier.as_properties(),
         filters: vec![("t/#", QOS_1.into())],
     };
-    sockets.push(client(cluster, shard, "numbered"));
-    cluster.send(sockets[sockets.len() - 1], &Packet::Subscribe(subscribe));
+    sockets.push(client(machine, shard, "numbered"));
+    machine.send(sockets[sockets.len() - 1], &Packet::Subscribe(subscribe));
     sockets
 }
 
 /// What each client gets from one write of many kinds of message, and the counts of it.
-fn mixed_write(burst_subscribers_min: usize) -> (Vec<Vec<Post>>, [u64; 5]) {
-    let mut cluster = cluster_bursting(burst_subscribers_min, MqttSettings::default());
-    let mut sockets = [1, 2].map(|shard| mixed_audience(&mut cluster, shard)).concat();
-    let publisher = client(&mut cluster, 1, "publisher");
+fn mixed_write(burst_subscribers_min: usize) -> (Vec<Vec<Publication>>, [u64; 5]) {
+    let mut machine = cluster_bursting(burst_subscribers_min, MqttSettings::default());
+    let mut sockets = [1, 2].map(|shard| mixed_audience(&mut machine, shard)).concat();
+    let publisher = client(&mut machine, 1, "publisher");
     let no_local = SubscriptionOptions { no_local: true, ..QOS_1.into() };
-    cluster.send_subscribe(publisher, "t/#", no_local);
-    cluster.subscribe(sockets[0], "t/overlap", QOS_1);
-    cluster.subscribe(sockets[1], "$share/group/t/shared", QOS_1);
+    machine.send_subscribe(publisher, "t/#", no_local);
+    machine.subscribe(sockets[0], "t/overlap", QOS_1);
+    machine.subscribe(sockets[1], "$share/group/t/shared", QOS_1);
 
     for number in 0..120 {
         let topic = ["t/a", "t/a", "t/b", "t/a", "t/a", "t/overlap", "t/shared"][number % 7];
         let payload = format!("{number:<width$}", width = [4, 4, 80, 4, 5000][number / 3 % 5]);
-        let post = Post::new(topic, payload).at([QOS_0, QOS_1, QOS_2][number / 10 % 3]);
-        cluster.publish(publisher, post.with(PropertyId::MessageExpiryInterval, 60));
+        let publication =
+            Publication::new(topic, payload).at([QOS_0, QOS_1, QOS_2][number / 10 % 3]);
+        machine.publish(publisher, publication.with(PropertyId::MessageExpiryInterval, 60));
         if number == 60 {
-            cluster.send_subscribe(publisher, "t/#", QOS_0.into());
+            machine.send_subscribe(publisher, "t/#", QOS_0.into());
         }
     }
     sockets.push(publisher);
-    let posts = sockets.iter().map(|&socket| cluster.drain(socket)).collect();
-    let counters = cluster.counters();
+    let publications = sockets.iter().map(|&socket| machine.drain(socket)).collect();
+    let counters = machine.counters();
     use Counter::*;
-    (posts, [Qos0Sent, Qos1Sent, Qos2Sent, DroppedTooLarge, DroppedNoLocal].map(|at| counters[at]))
+    (
+        publications,
+        [Qos0Sent, Qos1Sent, Qos2Sent, DroppedTooLarge, DroppedNoLocal].map(|at| counters[at]),
+    )
 }
 
 #[test]
 fn no_subscriber_can_tell_a_burst_from_single_messages() {
-    let (posts, counts) = mixed_write(NEVER);
-    assert_eq!(posts[0].len(), 120);
+    let (publications, counts) = mixed_write(NEVER);
+    assert_eq!(publications[0].len(), 120);
     assert!(counts.iter().all(|&count| count > 0));
-    assert_eq!(mixed_write(ALWAYS), (posts, counts));
+    assert_eq!(mixed_write(ALWAYS), (publications, counts));
 }
 
 #[test]
 fn many_bursts_do_not_overflow_a_slow_reader_within_its_grace() {
     let settings = MqttSettings { max_client_queue_size: ByteSize(64 << 10), ..Default::default() };
-    let mut cluster = cluster_bursting(ALWAYS, settings);
-    let slow = login(&cluster, 1, "slow");
-    let slow = subscriber(&mut cluster, &slow, "t", QOS_0);
+    let mut machine = cluster_bursting(ALWAYS, settings);
+    let slow = login(&machine, 1, "slow");
+    let slow = subscriber(&mut machine, &slow, "t", QOS_0);
     let publishers: Vec<_> =
-        (0..20).map(|number| client(&mut cluster, 1, &format!("publisher{number}-"))).collect();
-    cluster[slow].is_deaf = true;
+        (0..20).map(|number| client(&mut machine, 1, &format!("publisher{number}-"))).collect();
+    machine[slow].has_stopped_reading = true;
     for &publisher in &publishers {
-        (0..7).for_each(|_| cluster.publish(publisher, Post::new("t", " ".repeat(900))));
+        (0..7).for_each(|_| machine.publish(publisher, Publication::new("t", " ".repeat(900))));
     }
-    cluster.settle();
-    cluster[slow].is_deaf = false;
-    assert_eq!(cluster.drain(slow).len(), 20 * 7);
+    machine.settle();
+    machine[slow].has_stopped_reading = false;
+    assert_eq!(machine.drain(slow).len(), 20 * 7);
 }

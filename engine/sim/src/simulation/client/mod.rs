@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use ringmq_codec::{AckKind, Packet, PacketId};
 use ringmq_model::Timestamp;
 
-use super::Stage;
+use super::Context;
 use super::world::Profile;
 use crate::SocketId;
 use crate::history::Filter;
@@ -18,7 +18,7 @@ pub struct Client {
     pub id: String,
     index: usize,
     profile: Profile,
-    link: Option<Link>,
+    connection: Option<Connection>,
     session: Option<Session>,
     /// Its latest CONNECT got no answer.
     is_unanswered: bool,
@@ -29,7 +29,7 @@ pub struct Client {
 }
 
 struct Session {
-    life: usize,
+    session_record: usize,
     last_id: PacketId,
     outgoing: Vec<Outgoing>,
     /// QoS 2 messages received and not released.
@@ -42,8 +42,7 @@ struct Outgoing {
     awaits: AckKind,
 }
 
-/// A connection.
-struct Link {
+struct Connection {
     socket: SocketId,
     is_accepted: bool,
     /// It has sent DISCONNECT, and waits for the close.
@@ -63,8 +62,8 @@ struct Link {
 /// A SUBSCRIBE or UNSUBSCRIBE that awaits its answer.
 struct Change {
     filters: Vec<Filter>,
-    /// The grants that came before it. Those of a SUBSCRIBE follow, one per filter.
-    grant_count: usize,
+    /// The subscriptions that came before it. Those of a SUBSCRIBE follow, one per filter.
+    subscription_count: usize,
 }
 
 impl Client {
@@ -73,7 +72,7 @@ impl Client {
             id: format!("c{index}"),
             index,
             profile,
-            link: None,
+            connection: None,
             session: None,
             is_unanswered: false,
             must_clean: false,
@@ -86,71 +85,80 @@ impl Client {
     }
 
     pub fn is_connected(&self) -> bool {
-        self.link.is_some()
+        self.connection.is_some()
     }
 
-    pub fn keep_alive(&mut self, stage: &mut Stage) {
+    pub fn keep_alive(&mut self, context: &mut Context) {
         let seconds = self.profile.keep_alive_seconds.into();
-        let is_due = |link: &Link| link.last_sent.plus_seconds(seconds) <= stage.cluster.now();
-        if seconds > 0 && self.link.as_ref().is_some_and(is_due) {
-            self.ping(stage);
+        let is_due = |connection: &Connection| {
+            connection.last_sent.plus_seconds(seconds) <= context.machine.now()
+        };
+        if seconds > 0 && self.connection.as_ref().is_some_and(is_due) {
+            self.ping(context);
         }
     }
 
-    pub fn toggle_reading(&mut self, stage: &mut Stage) {
-        if let Some(link) = &self.link {
-            stage.cluster[link.socket].is_deaf ^= true;
+    pub fn toggle_reading(&mut self, context: &mut Context) {
+        if let Some(connection) = &self.connection {
+            context.machine[connection.socket].has_stopped_reading ^= true;
         }
     }
 
     /// Comes back, and asks whether the broker has read all that it sent.
-    pub fn probe(&mut self, stage: &mut Stage) {
-        match &self.link {
-            Some(link) => stage.cluster[link.socket].is_deaf = false,
-            None => self.connect(stage),
+    pub fn probe(&mut self, context: &mut Context) {
+        match &self.connection {
+            Some(connection) => context.machine[connection.socket].has_stopped_reading = false,
+            None => self.connect(context),
         }
         if !self.is_held() {
-            self.ping(stage);
+            self.ping(context);
         }
     }
 
     /// Reads and answers all that it can. Returns how much that was.
-    pub fn catch_up(&mut self, stage: &mut Stage) -> usize {
-        let mut count = self.read(stage) + self.acknowledge(usize::MAX, stage);
+    pub fn catch_up(&mut self, context: &mut Context) -> usize {
+        let mut count = self.read(context) + self.acknowledge(usize::MAX, context);
         while let Some(request) = self.next_request() {
-            self.reply(request, stage);
+            self.reply(request, context);
             count += 1;
         }
         count
     }
 
     pub fn is_held(&self) -> bool {
-        self.link.as_ref().is_some_and(|link| link.open_pings > 0 || link.is_leaving)
+        self.connection
+            .as_ref()
+            .is_some_and(|connection| connection.open_pings > 0 || connection.is_leaving)
     }
 
     pub fn is_at_rest(&self) -> bool {
         !self.is_held()
-            && self.link.as_ref().is_some_and(|link| link.is_probing && link.changes.is_empty())
+            && self
+                .connection
+                .as_ref()
+                .is_some_and(|connection| connection.is_probing && connection.changes.is_empty())
             && self.session.as_ref().is_some_and(|session| session.outgoing.is_empty())
     }
 
-    fn ping(&mut self, stage: &mut Stage) {
-        if let Some((link, _)) = self.speaker() {
-            link.send(&Packet::PingReq, stage);
-            link.open_pings += 1;
+    fn ping(&mut self, context: &mut Context) {
+        if let Some((connection, _)) = self.sender() {
+            connection.send(&Packet::PingReq, context);
+            connection.open_pings += 1;
         }
     }
 
-    /// After a clean start it need not wait for CONNACK.
-    fn speaker(&mut self) -> Option<(&mut Link, &mut Session)> {
+    /// Its connection and session, if it may send. After a clean start it need not wait for CONNACK.
+    fn sender(&mut self) -> Option<(&mut Connection, &mut Session)> {
         let is_clean = self.must_clean;
-        let link =
-            self.link.as_mut().filter(|link| !link.is_leaving && (link.is_accepted || is_clean));
-        link.zip(self.session.as_mut())
+        let connection = self
+            .connection
+            .as_mut()
+            .filter(|connection| !connection.is_leaving && (connection.is_accepted || is_clean));
+        connection.zip(self.session.as_mut())
     }
 }
 
-impl Link {
+impl Connection {
     fn new(socket: SocketId, now: Timestamp) -> Self {
         Self {
             socket,
@@ -166,9 +174,9 @@ impl Link {
         }
     }
 
-    fn send(&mut self, packet: &Packet<'_>, stage: &mut Stage) {
-        (self.last_sent, self.is_probing) = (stage.cluster.now(), *packet == Packet::PingReq);
-        stage.cluster.send(self.socket, packet);
+    fn send(&mut self, packet: &Packet<'_>, context: &mut Context) {
+        (self.last_sent, self.is_probing) = (context.machine.now(), *packet == Packet::PingReq);
+        context.machine.send(self.socket, packet);
     }
 }
 
@@ -179,7 +187,7 @@ impl Session {
         ids.find(|id| self.outgoing.iter().all(|other| other.id != *id)).expect("one is free")
     }
 
-    /// Apart from those of messages.
+    /// For SUBSCRIBE and UNSUBSCRIBE, from a range that messages do not use.
     fn fresh_change_id(&mut self) -> PacketId {
         self.last_id = self.last_id.next();
         self.last_id

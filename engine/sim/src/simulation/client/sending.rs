@@ -5,112 +5,120 @@ use ringmq_codec::{
     Subscribe, Unsubscribe,
 };
 
-use super::{Change, Client, Link, Outgoing};
-use crate::history::{Filter, Grant, Kind, Message, Source};
-use crate::simulation::Stage;
+use super::{Change, Client, Connection, Outgoing};
+use crate::history::{Filter, Kind, Message, Source, Subscription};
+use crate::simulation::Context;
 use crate::simulation::world::REQUEST_TOPICS;
 
 impl Client {
-    pub fn publish(&mut self, stage: &mut Stage) {
-        let message = stage.compose(Source::Client(self.index), Kind::Publish, self.is_v5());
-        self.send_message(message, stage);
+    pub fn publish(&mut self, context: &mut Context) {
+        let message = context.compose(Source::Client(self.index), Kind::Publish, self.is_v5());
+        self.send_message(message, context);
     }
 
     pub fn next_request(&mut self) -> Option<usize> {
-        self.speaker()?;
+        self.sender()?;
         self.requests.pop_front()
     }
 
-    pub fn reply(&mut self, request: usize, stage: &mut Stage) {
+    pub fn reply(&mut self, request: usize, context: &mut Context) {
         // In MQTT 3 a resent reply would answer the next request too.
-        let qos =
-            if self.is_v5() { stage.dice.weighted(&stage.habits.qos) } else { QoS::AtMostOnce };
-        let topic = &stage.history.requests[request].response_topic;
+        let qos = if self.is_v5() {
+            context.random.weighted(&context.workload.qos)
+        } else {
+            QoS::AtMostOnce
+        };
+        let topic = &context.history.requests[request].response_topic;
         let mut message = Message::new(Source::Client(self.index), Kind::Publish, topic, qos);
-        (message.answers, message.payload_len) = (Some(request), stage.dice.pick(&[8, 8, 200]));
-        let reply = self.send_message(message, stage);
-        let known = &mut stage.history.requests[request].reply;
+        (message.answers, message.payload_len) = (Some(request), context.random.pick(&[8, 8, 200]));
+        let reply = self.send_message(message, context);
+        let known = &mut context.history.requests[request].reply;
         *known = known.or(reply);
     }
 
     /// Returns the message's index, unless the client cannot send it now.
-    fn send_message(&mut self, mut message: Message, stage: &mut Stage) -> Option<usize> {
-        let limit = stage.cluster.setup().settings.receive_maximum.get();
+    fn send_message(&mut self, mut message: Message, context: &mut Context) -> Option<usize> {
+        let limit = context.machine.setup().settings.receive_maximum.get();
         let (window, uses_aliases) =
             (if self.is_v5() { limit } else { 50 }, self.profile.uses_aliases);
-        let (link, session) = self.speaker()?;
+        let (connection, session) = self.sender()?;
         let qos = message.qos;
         if qos.is_acknowledged() && session.outgoing.len() >= window.into() {
             return None;
         }
-        message.sent = Some(stage.cluster.moment());
-        let message = stage.history.add_message(message);
+        message.sent = Some(context.machine.moment());
+        let message = context.history.add_message(message);
         let id = qos.is_acknowledged().then(|| session.fresh_id());
         let awaits = if qos == QoS::ExactlyOnce { AckKind::PubRec } else { AckKind::PubAck };
         session.outgoing.extend(id.map(|id| Outgoing { id, message, awaits }));
-        link.send_copy(message, id, uses_aliases, stage);
+        connection.send_copy(message, id, uses_aliases, context);
         Some(message)
     }
 
-    pub(super) fn resend(&mut self, stage: &mut Stage) {
-        let Some((link, session)) = self.speaker() else { return };
+    pub(super) fn resend(&mut self, context: &mut Context) {
+        let Some((connection, session)) = self.sender() else { return };
         for &Outgoing { id, message, awaits } in &session.outgoing {
             match awaits {
-                AckKind::PubComp => link.send_ack(AckKind::PubRel, id, stage),
-                _ => link.send_copy(message, Some(id), false, stage),
+                AckKind::PubComp => connection.send_ack(AckKind::PubRel, id, context),
+                _ => connection.send_copy(message, Some(id), false, context),
             }
         }
     }
 
     /// Sends up to `count` of the acknowledgements that it owes. Returns how many.
-    pub fn acknowledge(&mut self, count: usize, stage: &mut Stage) -> usize {
-        let Some((link, _)) = self.speaker() else { return 0 };
-        let owed: Vec<_> = link.owed.drain(..count.min(link.owed.len())).collect();
+    pub fn acknowledge(&mut self, count: usize, context: &mut Context) -> usize {
+        let Some((connection, _)) = self.sender() else { return 0 };
+        let owed: Vec<_> = connection.owed.drain(..count.min(connection.owed.len())).collect();
         for &(kind, id, receipt) in &owed {
             if matches!(kind, AckKind::PubAck | AckKind::PubComp) {
-                link.unacknowledged.remove(&id);
+                connection.unacknowledged.remove(&id);
             }
-            receipt.into_iter().for_each(|it| stage.history.receipts[it].is_acknowledged = true);
-            link.send_ack(kind, id, stage);
+            receipt.into_iter().for_each(|it| context.history.receipts[it].is_acknowledged = true);
+            connection.send_ack(kind, id, context);
         }
         owed.len()
     }
 
-    pub fn subscribe(&mut self, stage: &mut Stage) {
-        let mut filters = vec![stage.pick_filter(&self.profile)];
-        let second = stage.pick_filter(&self.profile);
+    pub fn subscribe(&mut self, context: &mut Context) {
+        let mut filters = vec![context.pick_filter(&self.profile)];
+        let second = context.pick_filter(&self.profile);
         // One SUBSCRIBE has one identifier, which must tell a group's messages apart.
-        if stage.dice.percent(25)
+        if context.random.percent(25)
             && second != filters[0]
             && second.group.or(filters[0].group).is_none()
         {
             filters.push(second);
         }
-        self.send_subscribe(filters, stage);
+        self.send_subscribe(filters, context);
     }
 
-    pub(super) fn subscribe_to_requests(&mut self, stage: &mut Stage) {
+    pub(super) fn subscribe_to_requests(&mut self, context: &mut Context) {
         let own = REQUEST_TOPICS[self.index % REQUEST_TOPICS.len()];
-        self.send_subscribe(vec![Filter::plain(stage.dice.pick(&[own, own, own, "r/+"]))], stage);
+        self.send_subscribe(
+            vec![Filter::plain(context.random.pick(&[own, own, own, "r/+"]))],
+            context,
+        );
     }
 
-    fn send_subscribe(&mut self, filters: Vec<Filter>, stage: &mut Stage) {
+    fn send_subscribe(&mut self, filters: Vec<Filter>, context: &mut Context) {
         let options: Vec<_> =
-            filters.iter().map(|&it| stage.pick_options(&self.profile, it)).collect();
+            filters.iter().map(|&it| context.pick_options(&self.profile, it)).collect();
         let uses_identifiers = self.profile.uses_identifiers;
-        let Some((id, life)) = self.begin_change(&filters, stage) else { return };
+        let Some((id, session_record)) = self.begin_change(&filters, context) else { return };
         let (sent, identifier) =
-            (stage.cluster.moment(), uses_identifiers.then_some(id.get().into()));
-        let grant = |(&filter, &options)| Grant {
+            (context.machine.moment(), uses_identifiers.then_some(id.get().into()));
+        let subscription = |(&filter, &options)| Subscription {
             filter,
             options,
             identifier,
             sent,
             confirmed: None,
-            doubted: None,
-            revoked: None,
+            removal_requested: None,
+            removal_confirmed: None,
         };
-        stage.history.lives[life].grants.extend(filters.iter().zip(&options).map(grant));
+        context.history.sessions[session_record]
+            .subscriptions
+            .extend(filters.iter().zip(&options).map(subscription));
         let mut properties = PropertyList::default();
         if let Some(identifier) = identifier {
             properties.integer(PropertyId::SubscriptionIdentifier, identifier);
@@ -119,56 +127,69 @@ impl Client {
         let filters = texts.iter().map(String::as_str).zip(options).collect();
         self.send(
             &Packet::Subscribe(Subscribe { id, properties: properties.as_properties(), filters }),
-            stage,
+            context,
         );
     }
 
-    pub fn unsubscribe(&mut self, stage: &mut Stage) {
-        let Some((_, session)) = self.speaker() else { return };
-        let grants = &stage.history.lives[session.life].grants;
+    pub fn unsubscribe(&mut self, context: &mut Context) {
+        let Some((_, session)) = self.sender() else { return };
+        let subscriptions = &context.history.sessions[session.session_record].subscriptions;
         // A bare base that is not itself subscribed would also remove the expressions on it.
-        let has_expressions =
-            |base| grants.iter().any(|it| it.filter.base == base && it.filter.label_min.is_some());
-        let candidates: Vec<_> = (grants.iter())
+        let has_expressions = |base| {
+            subscriptions.iter().any(|it| it.filter.base == base && it.filter.label_min.is_some())
+        };
+        let candidates: Vec<_> = (subscriptions.iter())
             .filter(|it| {
-                let is_held = it.confirmed.is_some() && it.doubted.is_none();
+                let is_held = it.confirmed.is_some() && it.removal_requested.is_none();
                 let is_plain = it.filter.label_min.is_none();
-                it.revoked.is_none() && (is_held || !is_plain || !has_expressions(it.filter.base))
+                it.removal_confirmed.is_none()
+                    && (is_held || !is_plain || !has_expressions(it.filter.base))
             })
-            .map(|grant| grant.filter)
+            .map(|subscription| subscription.filter)
             .collect();
         if candidates.is_empty() {
             return;
         }
-        let filter = stage.dice.pick(&candidates);
-        let Some((id, _)) = self.begin_change(&[filter], stage) else { return };
+        let filter = context.random.pick(&candidates);
+        let Some((id, _)) = self.begin_change(&[filter], context) else { return };
         let (properties, text) = (Properties::default(), filter.text());
         self.send(
             &Packet::Unsubscribe(Unsubscribe { id, properties, filters: vec![&text] }),
-            stage,
+            context,
         );
     }
 
-    /// Returns the packet id and the life.
-    fn begin_change(&mut self, filters: &[Filter], stage: &mut Stage) -> Option<(PacketId, usize)> {
-        let (link, session) = self.speaker()?;
-        let (id, grants) =
-            (session.fresh_change_id(), &mut stage.history.lives[session.life].grants);
-        for grant in grants.iter_mut().filter(|grant| filters.contains(&grant.filter)) {
-            grant.doubted.get_or_insert(stage.cluster.moment());
+    /// Returns the packet id and the index of the session's record.
+    fn begin_change(
+        &mut self,
+        filters: &[Filter],
+        context: &mut Context,
+    ) -> Option<(PacketId, usize)> {
+        let (connection, session) = self.sender()?;
+        let (id, subscriptions) = (
+            session.fresh_change_id(),
+            &mut context.history.sessions[session.session_record].subscriptions,
+        );
+        for subscription in
+            subscriptions.iter_mut().filter(|subscription| filters.contains(&subscription.filter))
+        {
+            subscription.removal_requested.get_or_insert(context.machine.moment());
         }
-        link.changes.insert(id, Change { filters: filters.to_vec(), grant_count: grants.len() });
-        Some((id, session.life))
+        connection.changes.insert(
+            id,
+            Change { filters: filters.to_vec(), subscription_count: subscriptions.len() },
+        );
+        Some((id, session.session_record))
     }
 
-    fn send(&mut self, packet: &Packet<'_>, stage: &mut Stage) {
-        self.speaker().into_iter().for_each(|(link, _)| link.send(packet, stage));
+    fn send(&mut self, packet: &Packet<'_>, context: &mut Context) {
+        self.sender().into_iter().for_each(|(connection, _)| connection.send(packet, context));
     }
 }
 
-impl Link {
-    fn send_ack(&mut self, kind: AckKind, id: PacketId, stage: &mut Stage) {
-        self.send(&Packet::Ack(Ack::new(kind, id, ReasonCode::SUCCESS)), stage);
+impl Connection {
+    fn send_ack(&mut self, kind: AckKind, id: PacketId, context: &mut Context) {
+        self.send(&Packet::Ack(Ack::new(kind, id, ReasonCode::SUCCESS)), context);
     }
 
     fn send_copy(
@@ -176,18 +197,20 @@ impl Link {
         message: usize,
         id: Option<PacketId>,
         uses_aliases: bool,
-        stage: &mut Stage,
+        context: &mut Context,
     ) {
         const ALIASES_MAX: usize = 3;
-        let (_, mut post) = stage.copy_of(message, (self.socket.0, stage.history.copies.len()));
-        (post.id, post.dup) = (id, stage.history.messages[message].copies.len() > 1);
-        if let Some(known) = self.aliases.iter().position(|topic| *topic == post.topic) {
-            post.topic.clear();
-            post = post.with(PropertyId::TopicAlias, known as u32 + 1);
+        let (_, mut publication) =
+            context.copy_of(message, (self.socket.0, context.history.copies.len()));
+        (publication.id, publication.dup) =
+            (id, context.history.messages[message].copies.len() > 1);
+        if let Some(known) = self.aliases.iter().position(|topic| *topic == publication.topic) {
+            publication.topic.clear();
+            publication = publication.with(PropertyId::TopicAlias, known as u32 + 1);
         } else if uses_aliases && self.aliases.len() < ALIASES_MAX {
-            self.aliases.push(post.topic.clone());
-            post = post.with(PropertyId::TopicAlias, self.aliases.len() as u32);
+            self.aliases.push(publication.topic.clone());
+            publication = publication.with(PropertyId::TopicAlias, self.aliases.len() as u32);
         }
-        self.send(&post.to_packet(), stage);
+        self.send(&publication.to_packet(), context);
     }
 }

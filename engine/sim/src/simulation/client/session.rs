@@ -4,23 +4,26 @@ use std::collections::BTreeSet;
 
 use ringmq_codec::{Notice, Packet, PacketId, PropertyId, PropertyList, QoS, ReasonCode, Version};
 
-use super::{Client, Link, Session};
-use crate::history::{Kind, Life, Message, Source, Visit};
-use crate::simulation::Stage;
-use crate::{Login, Post};
+use super::{Client, Connection, Session};
+use crate::history::{ConnectionRecord, Kind, Message, SessionRecord, Source};
+use crate::simulation::Context;
+use crate::{Login, Publication};
 
 impl Client {
     /// Any earlier connection is left open, for the broker to take over.
-    pub fn connect(&mut self, stage: &mut Stage) {
-        self.drop_link(stage);
-        stage.history.observe(&mut stage.cluster);
+    pub fn connect(&mut self, context: &mut Context) {
+        self.drop_connection(context);
+        context.history.observe(&mut context.machine);
         let may_be_another =
-            self.is_unanswered && !self.is_session_sure(stage.cluster.now(), stage);
-        let is_persistent = stage.dice.percent(stage.habits.persistent);
-        let kept = self.session.as_ref().map(|it| stage.history.lives[it.life].expiry_seconds);
+            self.is_unanswered && !self.is_session_sure(context.machine.now(), context);
+        let is_persistent = context.random.percent(context.workload.persistent);
+        let kept = self
+            .session
+            .as_ref()
+            .map(|it| context.history.sessions[it.session_record].expiry_seconds);
         let kept = kept.filter(|seconds| *seconds > 0);
         self.must_clean |= may_be_another
-            || stage.dice.percent(if kept.is_some() {
+            || context.random.percent(if kept.is_some() {
                 7
             } else if self.is_v5() {
                 50
@@ -32,18 +35,19 @@ impl Client {
             Some(seconds) if !self.must_clean => seconds,
             _ if !self.is_v5() => u32::MAX * u32::from(!self.must_clean),
             _ if !is_persistent => 0,
-            _ if stage.dice.percent(stage.habits.short_expiry) => 1,
-            _ => stage.dice.pick(&[3600, u32::MAX]),
+            _ if context.random.percent(context.workload.short_expiry) => 1,
+            _ => context.random.pick(&[3600, u32::MAX]),
         };
-        let will = self.add_visit(expiry_seconds, stage);
-        let socket = stage.cluster.connect(&self.login(expiry_seconds, will));
-        (self.link, self.is_unanswered) = (Some(Link::new(socket, stage.cluster.now())), true);
+        let will = self.add_connection(expiry_seconds, context);
+        let socket = context.machine.connect(&self.login(expiry_seconds, will));
+        (self.connection, self.is_unanswered) =
+            (Some(Connection::new(socket, context.machine.now())), true);
         if self.must_clean {
-            self.begin_session(expiry_seconds, stage);
+            self.begin_session(expiry_seconds, context);
         }
     }
 
-    fn login(&self, expiry_seconds: u32, will: Option<Post>) -> Login {
+    fn login(&self, expiry_seconds: u32, will: Option<Publication>) -> Login {
         let profile = &self.profile;
         let mut properties = PropertyList::default();
         for (id, value) in [
@@ -65,81 +69,88 @@ impl Client {
     }
 
     /// Notes the next connection with the messages that it may cause, and returns its will.
-    fn add_visit(&mut self, expiry_seconds: u32, stage: &mut Stage) -> Option<Post> {
+    fn add_connection(
+        &mut self,
+        expiry_seconds: u32,
+        context: &mut Context,
+    ) -> Option<Publication> {
         const EVENT_BYTES_MAX: usize = 500;
-        let (index, source) = (stage.history.visits.len(), Source::Client(self.index));
+        let (index, source) = (context.history.connections.len(), Source::Client(self.index));
         let events = [("connected", 0), ("disconnected", usize::MAX - 1)].map(|(event, order)| {
             let topic = format!("$SYS/brokers/sim/clients/{}/{event}", self.id);
             let mut message = Message::new(source, Kind::Event, topic, QoS::AtLeastOnce);
             message.payload_len = EVENT_BYTES_MAX;
-            let message = stage.history.add_message(message);
-            stage.history.add_copy(message, (index, order))
+            let message = context.history.add_message(message);
+            context.history.add_copy(message, (index, order))
         });
-        let (will, post) = (stage.dice.percent(stage.habits.wills))
+        let (will, publication) = (context.random.percent(context.workload.wills))
             .then(|| {
-                let message = stage.compose(source, Kind::Will, self.is_v5());
-                let message = stage.history.add_message(message);
-                stage.copy_of(message, (index, usize::MAX))
+                let message = context.compose(source, Kind::Will, self.is_v5());
+                let message = context.history.add_message(message);
+                context.copy_of(message, (index, usize::MAX))
             })
             .unzip();
-        let will_delay_seconds = if self.is_v5() { stage.dice.pick(&[0, 0, 1, 1000]) } else { 0 };
-        stage.history.visits.push(Visit {
+        let will_delay_seconds =
+            if self.is_v5() { context.random.pick(&[0, 0, 1, 1000]) } else { 0 };
+        context.history.connections.push(ConnectionRecord {
             client: self.index,
             is_clean: self.must_clean,
             expiry_seconds,
             will_delay_seconds,
             will,
             events,
-            ..Visit::default()
+            ..ConnectionRecord::default()
         });
-        post.map(|post| post.with(PropertyId::WillDelayInterval, will_delay_seconds))
+        publication
+            .map(|publication| publication.with(PropertyId::WillDelayInterval, will_delay_seconds))
     }
 
-    fn begin_session(&mut self, expiry_seconds: u32, stage: &mut Stage) {
-        self.give_up_session(stage);
-        let mut life = Life::new(self.index, &self.id, stage.cluster.moment());
-        (life.expiry_seconds, life.is_v5) = (expiry_seconds, self.is_v5());
-        life.packet_size_max = self.profile.packet_size_max;
+    fn begin_session(&mut self, expiry_seconds: u32, context: &mut Context) {
+        self.give_up_session(context);
+        let mut session_record = SessionRecord::new(self.index, &self.id, context.machine.moment());
+        (session_record.expiry_seconds, session_record.is_v5) = (expiry_seconds, self.is_v5());
+        session_record.packet_size_max = self.profile.packet_size_max;
         self.session = Some(Session {
-            life: stage.history.lives.len(),
+            session_record: context.history.sessions.len(),
             last_id: PacketId::new(10_000).expect("not 0"),
             outgoing: Vec::new(),
             incoming: BTreeSet::new(),
         });
-        stage.history.lives.push(life);
+        context.history.sessions.push(session_record);
     }
 
-    fn give_up_session(&mut self, stage: &mut Stage) {
+    fn give_up_session(&mut self, context: &mut Context) {
         if let Some(session) = self.session.take() {
-            stage.history.lives[session.life].is_over = true;
+            context.history.sessions[session.session_record].is_over = true;
         }
     }
 
     /// The session's latest connection that was accepted.
-    fn last_visit<'a>(&self, stage: &'a Stage) -> Option<&'a Visit> {
-        let life = &stage.history.lives[self.session.as_ref()?.life];
-        Some(&stage.history.visits[life.visit?])
+    fn last_connection<'a>(&self, context: &'a Context) -> Option<&'a ConnectionRecord> {
+        let session_record = &context.history.sessions[self.session.as_ref()?.session_record];
+        Some(&context.history.connections[session_record.connection?])
     }
 
     /// Whether the broker must still have the session at that time.
-    fn is_session_sure(&self, at: ringmq_model::Timestamp, stage: &Stage) -> bool {
-        self.last_visit(stage).is_some_and(|visit| {
-            visit.expiry_seconds > 0
-                && visit
-                    .closed
-                    .is_none_or(|closed| at < closed.time.plus_seconds(visit.expiry_seconds))
+    fn is_session_sure(&self, at: ringmq_model::Timestamp, context: &Context) -> bool {
+        self.last_connection(context).is_some_and(|connection_record| {
+            connection_record.expiry_seconds > 0
+                && connection_record.closed.is_none_or(|closed| {
+                    at < closed.time.plus_seconds(connection_record.expiry_seconds)
+                })
         })
     }
 
-    pub(super) fn handle_connack(&mut self, is_present: bool, index: usize, stage: &mut Stage) {
-        let history = &stage.history;
-        let visit = &history.visits[index];
-        let opened = visit.opened.expect("a shard has answered");
-        let must_resume = !visit.is_clean && self.is_session_sure(opened.time, stage);
+    pub(super) fn handle_connack(&mut self, is_present: bool, index: usize, context: &mut Context) {
+        let history = &context.history;
+        let connection_record = &history.connections[index];
+        let opened = connection_record.opened.expect("a shard has answered");
+        let must_resume = !connection_record.is_clean && self.is_session_sure(opened.time, context);
         // A restart or an unanswered CONNECT may have put the expiry off.
-        let previous = history.visits[..index].iter().rfind(|other| other.client == self.index);
-        let may_resume = !visit.is_clean
-            && self.last_visit(stage).is_some_and(|last| {
+        let previous =
+            history.connections[..index].iter().rfind(|other| other.client == self.index);
+        let may_resume = !connection_record.is_clean
+            && self.last_connection(context).is_some_and(|last| {
                 let is_put_off = previous.is_some_and(|previous| previous.accepted.is_none())
                     || last.closed.is_some_and(|closed| history.has_restarted_since(closed));
                 must_resume || (last.expiry_seconds > 0 && is_put_off)
@@ -149,86 +160,95 @@ impl Client {
         assert!(is_present || !must_resume, "{} has lost its session", self.id);
         assert!(!is_present || may_resume, "{} resumes a session that had ended", self.id);
 
-        if !is_present && !visit.is_clean {
-            self.begin_session(visit.expiry_seconds, stage);
+        if !is_present && !connection_record.is_clean {
+            self.begin_session(connection_record.expiry_seconds, context);
         }
 
         (self.is_unanswered, self.must_clean) = (false, false);
-        let (now, current) = (stage.cluster.moment(), self.session.as_ref().map(|it| it.life));
-        stage.history.visits[index].accepted = Some(now);
-        for (number, life) in stage.history.lives.iter_mut().enumerate() {
+        let (now, current) =
+            (context.machine.moment(), self.session.as_ref().map(|it| it.session_record));
+        context.history.connections[index].accepted = Some(now);
+        for (number, session_record) in context.history.sessions.iter_mut().enumerate() {
             if Some(number) == current {
-                life.visit = Some(index);
-            } else if life.client == self.index {
-                life.gone_by.get_or_insert(now);
+                session_record.connection = Some(index);
+            } else if session_record.client == self.index {
+                session_record.gone_by.get_or_insert(now);
             }
         }
         if is_present {
-            self.resend(stage);
-        } else if stage.habits.has_requests {
-            self.subscribe_to_requests(stage);
+            self.resend(context);
+        } else if context.workload.has_requests {
+            self.subscribe_to_requests(context);
         }
     }
 
-    pub fn leave(&mut self, stage: &mut Stage) {
-        let Some(socket) = self.link.as_ref().map(|link| link.socket) else { return };
-        match stage.dice.below(6) {
-            0 => stage.cluster[socket].reset(),
-            1 => stage.cluster[socket].hang_up(),
+    pub fn leave(&mut self, context: &mut Context) {
+        let Some(socket) = self.connection.as_ref().map(|connection| connection.socket) else {
+            return;
+        };
+        match context.random.below(6) {
+            0 => context.machine[socket].reset(),
+            1 => context.machine[socket].hang_up(),
             2 => {}
             way => {
-                self.say_farewell(stage);
+                self.send_disconnect(context);
                 if way == 3 {
                     return;
                 }
-                stage.cluster[socket].hang_up();
+                context.machine[socket].hang_up();
             }
         }
-        self.drop_link(stage);
+        self.drop_connection(context);
     }
 
-    fn say_farewell(&mut self, stage: &mut Stage) {
-        let [keeps_will, ends_session] = [20, 10].map(|it| self.is_v5() && stage.dice.percent(it));
-        let Some((link, _)) = self.speaker() else { return };
+    fn send_disconnect(&mut self, context: &mut Context) {
+        let [keeps_will, ends_session] =
+            [20, 10].map(|it| self.is_v5() && context.random.percent(it));
+        let Some((connection, _)) = self.sender() else { return };
         let mut properties = PropertyList::default();
         if ends_session {
             properties.integer(PropertyId::SessionExpiryInterval, 0);
         }
         let code = if keeps_will { ReasonCode::DISCONNECT_WITH_WILL } else { ReasonCode::SUCCESS };
-        link.send(
+        connection.send(
             &Packet::Disconnect(Notice { code, properties: properties.as_properties() }),
-            stage,
+            context,
         );
-        link.is_leaving = true;
-        let visit = &mut stage.history.visits[link.socket.0];
-        (visit.has_said_farewell, visit.is_cut_short) = (!keeps_will, ends_session);
+        connection.is_leaving = true;
+        let connection_record = &mut context.history.connections[connection.socket.0];
+        (connection_record.has_dropped_will, connection_record.is_cut_short) =
+            (!keeps_will, ends_session);
         if ends_session {
-            self.forget_session(stage);
+            self.forget_session(context);
         }
     }
 
-    pub fn be_kicked(&mut self, stage: &mut Stage) {
-        stage.cluster.trace(format_args!("{} is kicked", self.id));
-        stage.cluster.visit(stage.cluster.home_of(&self.id), |shard| shard.kick(&self.id));
-        let visits = stage.history.visits.iter_mut().filter(|visit| visit.client == self.index);
-        visits.for_each(|visit| visit.is_cut_short = true);
-        self.forget_session(stage);
+    pub fn be_kicked(&mut self, context: &mut Context) {
+        context.machine.trace(format_args!("{} is kicked", self.id));
+        context.machine.with_shard(context.machine.home_of(&self.id), |shard| shard.kick(&self.id));
+        let connections = context
+            .history
+            .connections
+            .iter_mut()
+            .filter(|connection_record| connection_record.client == self.index);
+        connections.for_each(|connection_record| connection_record.is_cut_short = true);
+        self.forget_session(context);
     }
 
-    fn forget_session(&mut self, stage: &mut Stage) {
-        self.drop_link(stage);
-        self.give_up_session(stage);
+    fn forget_session(&mut self, context: &mut Context) {
+        self.drop_connection(context);
+        self.give_up_session(context);
         self.must_clean = true;
     }
 
-    pub(super) fn drop_link(&mut self, stage: &mut Stage) {
-        let Some(link) = self.link.take() else { return };
-        let socket = &mut stage.cluster[link.socket];
+    pub(super) fn drop_connection(&mut self, context: &mut Context) {
+        let Some(connection) = self.connection.take() else { return };
+        let socket = &mut context.machine[connection.socket];
         // Otherwise this CONNECT could overtake the next, and take its session.
         if socket.opened.is_none() {
             socket.reset();
         }
-        socket.is_deaf = stage.dice.percent(50);
+        socket.has_stopped_reading = context.random.percent(50);
         // MQTT 3 replies count by their order, which a new connection cannot continue.
         if !self.is_v5() {
             self.requests.clear();

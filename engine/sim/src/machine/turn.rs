@@ -10,7 +10,7 @@ use ringmq_codec::WireBuffer;
 use ringmq_model::{ConnectionId, Endpoint, ShardId};
 
 use super::socket::Phase;
-use super::{Cluster, SocketId};
+use super::{Machine, SocketId};
 
 /// More than any backlog of timers or retained pages needs.
 const IDLE_TURNS_MAX: usize = 1000;
@@ -30,10 +30,10 @@ pub enum Input {
     Call,
 }
 
-impl Cluster {
+impl Machine {
     /// All that `shard` could be given now. Any part of it, in any order, makes a turn.
     pub fn inputs(&self, shard: ShardId) -> Vec<Input> {
-        let (node, mut inputs) = (&self.nodes[shard.index()], Vec::new());
+        let (host, mut inputs) = (&self.hosts[shard.index()], Vec::new());
         for &id in self.active.iter().filter(|&&id| self[id].shard() == Some(shard)) {
             if self[id].sending.is_some() && self[id].outbound.is_empty() {
                 inputs.push(Input::Sent(id));
@@ -42,11 +42,11 @@ impl Cluster {
                 inputs.push(Input::Read(id, usize::MAX));
             }
         }
-        for (from, link) in self.shard_ids().zip(&node.links).filter(|(_, link)| !link.is_held) {
+        for (from, link) in self.shard_ids().zip(&host.links).filter(|(_, link)| !link.is_held) {
             inputs.extend(link.batches.iter().map(|_| Input::Batch(from)));
         }
         inputs.extend(self.disk.events[shard.index()].iter().map(|_| Input::Store));
-        inputs.extend(node.calls.iter().map(|_| Input::Call));
+        inputs.extend(host.calls.iter().map(|_| Input::Call));
         inputs
     }
 
@@ -57,17 +57,17 @@ impl Cluster {
     /// One turn with some of [`Self::inputs`].
     pub fn turn(&mut self, shard: ShardId, inputs: &[Input]) {
         self.trace(format_args!("shard {shard} turns with {inputs:?}"));
-        self.nodes[shard.index()].shard.handle_time(self.clocks);
+        self.hosts[shard.index()].shard.handle_time(self.clocks);
         inputs.iter().for_each(|&input| self.feed(shard, input));
         let is_idle = !self.finish_turn(shard) && inputs.is_empty() && self.is_due(shard);
-        let idle_turns = &mut self.nodes[shard.index()].idle_turns;
+        let idle_turns = &mut self.hosts[shard.index()].idle_turns;
         *idle_turns = if is_idle { *idle_turns + 1 } else { 0 };
         assert!(*idle_turns < IDLE_TURNS_MAX, "shard {shard} spins");
     }
 
     /// One turn in which `act` has the shard, as the management API does.
-    pub fn visit<T>(&mut self, shard: ShardId, act: impl FnOnce(&mut Shard) -> T) -> T {
-        let own = &mut self.nodes[shard.index()].shard;
+    pub fn with_shard<T>(&mut self, shard: ShardId, act: impl FnOnce(&mut Shard) -> T) -> T {
+        let own = &mut self.hosts[shard.index()].shard;
         own.handle_time(self.clocks);
         let result = act(own);
         self.finish_turn(shard);
@@ -104,8 +104,8 @@ impl Cluster {
         let end = self.now() + duration;
         self.settle();
         while self.now() < end {
-            let running = self.nodes.iter().filter(|node| !node.is_stalled);
-            let next = running.filter_map(|node| node.shard.deadline()).fold(end, Ord::min);
+            let running = self.hosts.iter().filter(|host| !host.is_stalled);
+            let next = running.filter_map(|host| host.shard.deadline()).fold(end, Ord::min);
             self.skip(next.since(self.now()));
             self.settle();
         }
@@ -114,7 +114,7 @@ impl Cluster {
     /// Stops as the runtime does. Nothing is lost by a [`Self::restart`] afterwards.
     pub fn stop(&mut self) {
         self.release_all();
-        self.shard_ids().for_each(|shard| self.visit(shard, Shard::handle_stop));
+        self.shard_ids().for_each(|shard| self.with_shard(shard, Shard::handle_stop));
         while !self.is_settled() {
             assert!(self.step(), "the stop never ends");
         }
@@ -123,27 +123,27 @@ impl Cluster {
 
     fn feed(&mut self, shard: ShardId, input: Input) {
         const LISTED: &str = "the input waits";
-        let node = &mut self.nodes[shard.index()];
+        let host = &mut self.hosts[shard.index()];
         match input {
             Input::Read(id, len) => self.feed_socket(shard, id, len),
             Input::Sent(id) => {
                 let socket = &mut self.sockets[id.0];
                 if let Phase::Open(_, connection) = socket.phase {
-                    node.shard.handle_sent(connection, socket.sending.take().expect(LISTED));
+                    host.shard.handle_sent(connection, socket.sending.take().expect(LISTED));
                 }
             }
             Input::Batch(from) => {
-                let batch = node.links[from.index()].batches.pop_front().expect(LISTED);
-                node.shard.handle_batch(from, batch);
+                let batch = host.links[from.index()].batches.pop_front().expect(LISTED);
+                host.shard.handle_batch(from, batch);
             }
             Input::Store => {
-                node.shard.handle_store(self.disk.events[shard.index()].pop_front().expect(LISTED));
+                host.shard.handle_store(self.disk.events[shard.index()].pop_front().expect(LISTED));
             }
-            Input::Call => match node.calls.pop_front().expect(LISTED) {
-                (id, Some(call)) => node.shard.handle_call(id, call),
+            Input::Call => match host.calls.pop_front().expect(LISTED) {
+                (id, Some(call)) => host.shard.handle_call(id, call),
                 (id, None) => {
                     self.open_calls.remove(&id);
-                    node.shard.handle_hangup(id);
+                    host.shard.handle_hangup(id);
                 }
             },
         }
@@ -151,43 +151,43 @@ impl Cluster {
 
     fn feed_socket(&mut self, shard: ShardId, id: SocketId, len: usize) {
         let moment = self.moment();
-        let (node, socket) = (&mut self.nodes[shard.index()], &mut self.sockets[id.0]);
+        let (host, socket) = (&mut self.hosts[shard.index()], &mut self.sockets[id.0]);
         let connection = match std::mem::take(&mut socket.phase) {
             Phase::Open(_, connection) => connection,
-            Phase::Arriving(_, hello) => {
-                let connection = ConnectionId(node.connections.insert(id) as u32);
+            Phase::Connecting(_, request) => {
+                let connection = ConnectionId(host.connections.insert(id) as u32);
                 let address = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
                 let endpoint = Endpoint { address, listener_port: id.0 as u16 };
-                node.shard.handle_connect(connection, *hello, Identity::anonymous(), endpoint);
+                host.shard.handle_connect(connection, *request, Identity::anonymous(), endpoint);
                 socket.opened = Some(moment);
                 connection
             }
-            Phase::Greeting | Phase::Closed => panic!("{id:?} is not the shard's to read"),
+            Phase::AwaitingConnect | Phase::Closed => panic!("{id:?} is not the shard's to read"),
         };
         socket.last_read_at = self.clocks.listening;
         (socket.phase, socket.has_late_read) = (Phase::Open(shard, connection), false);
         if !socket.inbound.is_empty() {
             let bytes = socket.inbound.drain(..len.min(socket.inbound.len()));
-            node.shard.handle_bytes(connection, bytes.as_slice());
+            host.shard.handle_bytes(connection, bytes.as_slice());
         }
         if socket.inbound.is_empty() && socket.has_hung_up {
             socket.is_end_told = true;
-            node.shard.handle_closed(connection);
+            host.shard.handle_closed(connection);
         }
     }
 
     /// Returns whether the turn had any effect.
     fn finish_turn(&mut self, shard: ShardId) -> bool {
-        self.nodes[shard.index()].shard.finish_turn();
+        self.hosts[shard.index()].shard.finish_turn();
         let (mut has_effect, mut has_sent_batch) = (false, false);
-        while let Some(effect) = self.nodes[shard.index()].shard.poll_effect() {
+        while let Some(effect) = self.hosts[shard.index()].shard.poll_effect() {
             let is_late = has_sent_batch && matches!(effect, Effect::Commit(_));
             assert!(!is_late, "a commit follows a batch of its own turn");
             has_sent_batch |= matches!(effect, Effect::Batch(..));
             has_effect = true;
             self.carry_out(shard, effect);
         }
-        let connections = &self.nodes[shard.index()].connections;
+        let connections = &self.hosts[shard.index()].connections;
         if let Some(newest) =
             connections.iter().map(|(_, &id)| id).max_by_key(|&id| self[id].opened)
         {
@@ -208,7 +208,7 @@ impl Cluster {
             Effect::Batch(to, batch) => {
                 assert_ne!(to, shard, "a shard sends itself a batch");
                 self.trace(format_args!("  to shard {to}: {batch:?}"));
-                self.nodes[to.index()].links[shard.index()].batches.push_back(batch);
+                self.hosts[to.index()].links[shard.index()].batches.push_back(batch);
             }
             Effect::Send(connection, buffer) => {
                 assert!(!buffer.is_empty(), "an empty send");
@@ -217,7 +217,7 @@ impl Cluster {
             }
             Effect::Close(connection, buffer) => {
                 let id = self.queue_bytes(shard, connection, &buffer);
-                self.nodes[shard.index()].connections.remove(connection.0 as usize);
+                self.hosts[shard.index()].connections.remove(connection.0 as usize);
                 self.close(shard, id);
             }
             Effect::PauseReading(connection) | Effect::ResumeReading(connection) => {
@@ -237,7 +237,7 @@ impl Cluster {
     }
 
     fn socket_of(&self, shard: ShardId, connection: ConnectionId) -> SocketId {
-        let connections = &self.nodes[shard.index()].connections;
+        let connections = &self.hosts[shard.index()].connections;
         *connections.get(connection.0 as usize).expect("no effect follows Close")
     }
 
@@ -259,16 +259,16 @@ impl Cluster {
         let info = (self[shard].client(client_id))
             .or_else(|| self[shard].former_client(client_id))
             .filter(|info| info.endpoint.is_some_and(|at| at.listener_port == id.0 as u16));
-        let departure = info.as_ref().and_then(|info| Some(info.last_disconnect?.reason));
-        if let Some(info) = info.filter(|_| departure == Some("keepalive_timeout")) {
+        let disconnect_reason = info.as_ref().and_then(|info| Some(info.last_disconnect?.reason));
+        if let Some(info) = info.filter(|_| disconnect_reason == Some("keepalive_timeout")) {
             let silence = self.clocks.listening.since(self[id].last_read_at).as_millis();
             let is_due = silence >= u128::from(info.keep_alive_seconds) * 1500;
             assert!(is_due, "{client_id} is closed after {silence} ms in which the shard listened");
         }
-        self.trace(format_args!("  closes {client_id}#{}: {departure:?}", id.0));
+        self.trace(format_args!("  closes {client_id}#{}: {disconnect_reason:?}", id.0));
         let closed = Some(self.moment());
         let socket = &mut self[id];
         (socket.phase, socket.sending) = (Phase::Closed, None);
-        (socket.closed, socket.departure) = (closed, departure);
+        (socket.closed, socket.disconnect_reason) = (closed, disconnect_reason);
     }
 }

@@ -16,7 +16,7 @@ pub struct Login {
     pub clean_start: bool,
     pub keep_alive_seconds: u16,
     pub properties: PropertyList,
-    pub will: Option<Post>,
+    pub will: Option<Publication>,
 }
 
 impl Login {
@@ -63,7 +63,7 @@ impl Login {
 
 /// A PUBLISH or a will, with text for a payload.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub struct Post {
+pub struct Publication {
     pub topic: String,
     pub payload: String,
     pub qos: QoS,
@@ -73,7 +73,7 @@ pub struct Post {
     pub properties: PropertyList,
 }
 
-impl Post {
+impl Publication {
     pub fn new(topic: impl Into<String>, payload: impl Into<String>) -> Self {
         Self { topic: topic.into(), payload: payload.into(), ..Self::default() }
     }
@@ -121,7 +121,7 @@ impl Post {
     }
 }
 
-impl fmt::Debug for Post {
+impl fmt::Debug for Publication {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {:?} QoS {}", self.topic, self.payload.trim_end(), self.qos as u8)?;
         self.id.iter().try_for_each(|id| write!(f, " id {}", id.get()))?;
@@ -133,13 +133,13 @@ impl fmt::Debug for Post {
 
 /// What a client reads from its socket.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Seen {
+pub enum Received {
     ConnAck {
         session_present: bool,
         code: ReasonCode,
     },
     /// With its topic alias resolved.
-    Publish(Post),
+    Publish(Publication),
     Ack(AckKind, PacketId, ReasonCode),
     SubAck(PacketId, Vec<ReasonCode>),
     UnsubAck(PacketId),
@@ -148,7 +148,7 @@ pub enum Seen {
     Closed,
 }
 
-impl From<Packet<'_>> for Seen {
+impl From<Packet<'_>> for Received {
     fn from(packet: Packet<'_>) -> Self {
         match packet {
             Packet::ConnAck(ack) => {
@@ -156,9 +156,10 @@ impl From<Packet<'_>> for Seen {
             }
             Packet::Publish(Publish { dup, qos, retain, topic, id, properties, payload }) => {
                 let [topic, payload] = [topic, payload].map(String::from_utf8_lossy);
-                let mut post = Post { qos, retain, dup, id, ..Post::new(topic, payload) };
-                post.properties.append(properties);
-                Self::Publish(post)
+                let mut publication =
+                    Publication { qos, retain, dup, id, ..Publication::new(topic, payload) };
+                publication.properties.append(properties);
+                Self::Publish(publication)
             }
             Packet::Ack(ack) => Self::Ack(ack.kind, ack.id, ack.notice.code),
             Packet::SubAck(ack) => Self::SubAck(ack.id, ack.codes),

@@ -10,7 +10,7 @@ use ringmq_codec::{
 };
 use ringmq_model::{ConnectionId, ListeningTime, MqttSettings, ShardId};
 
-use super::{Moment, Seen};
+use super::{Moment, Received};
 
 /// Never used again. It is also the listener port that the shard is told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -20,8 +20,8 @@ pub struct SocketId(pub usize);
 pub(super) enum Phase {
     /// CONNECT is not whole yet.
     #[default]
-    Greeting,
-    Arriving(ShardId, Box<ConnectRequest>),
+    AwaitingConnect,
+    Connecting(ShardId, Box<ConnectRequest>),
     Open(ShardId, ConnectionId),
     Closed,
 }
@@ -33,9 +33,9 @@ pub struct Socket {
     /// When the broker's side closed.
     pub closed: Option<Moment>,
     /// Why, if the shard could still tell.
-    pub departure: Option<&'static str>,
+    pub disconnect_reason: Option<&'static str>,
     /// The client has stopped reading, so no send completes.
-    pub is_deaf: bool,
+    pub has_stopped_reading: bool,
 
     pub(super) phase: Phase,
     pub(super) client_id: Arc<str>,
@@ -50,18 +50,18 @@ pub struct Socket {
     pub(super) outbound: VecDeque<u8>,
     pub(super) last_id: Option<PacketId>,
     /// Decoded, and to be read again.
-    pub(super) put_back: Vec<Seen>,
+    pub(super) put_back: Vec<Received>,
 
-    terms: Option<Terms>,
+    limits: Option<ClientLimits>,
     arrived: Vec<u8>,
     reader: FrameReader,
     aliases: BTreeMap<u32, String>,
-    is_close_seen: bool,
+    is_close_reported: bool,
 }
 
 /// What the client's CONNECT allows the broker to send.
 #[derive(Clone, Copy)]
-struct Terms {
+struct ClientLimits {
     version: Version,
     packet_size_max: usize,
     alias_max: u32,
@@ -80,38 +80,38 @@ impl Socket {
     /// Breaks the connection, and loses what is on its way.
     pub fn reset(&mut self) {
         self.inbound.clear();
-        (self.has_hung_up, self.is_deaf) = (true, true);
-        if matches!(self.phase, Phase::Greeting | Phase::Arriving(..)) {
+        (self.has_hung_up, self.has_stopped_reading) = (true, true);
+        if matches!(self.phase, Phase::AwaitingConnect | Phase::Connecting(..)) {
             self.phase = Phase::Closed;
         }
     }
 
     /// Carries up to `len` of the broker's bytes to the client. Returns whether there were any.
     pub fn transmit(&mut self, len: usize) -> bool {
-        let len = if self.is_deaf { 0 } else { len.min(self.outbound.len()) };
+        let len = if self.has_stopped_reading { 0 } else { len.min(self.outbound.len()) };
         self.arrived.extend(self.outbound.drain(..len));
         len > 0
     }
 
     pub(super) fn version(&self) -> Version {
-        self.terms.map_or(Version::V311, |terms| terms.version)
+        self.limits.map_or(Version::V311, |limits| limits.version)
     }
 
     pub(super) fn shard(&self) -> Option<ShardId> {
         match self.phase {
-            Phase::Arriving(shard, _) | Phase::Open(shard, _) => Some(shard),
-            Phase::Greeting | Phase::Closed => None,
+            Phase::Connecting(shard, _) | Phase::Open(shard, _) => Some(shard),
+            Phase::AwaitingConnect | Phase::Closed => None,
         }
     }
 
     pub(super) fn is_readable(&self) -> bool {
         let has_news = !self.inbound.is_empty() || (self.has_hung_up && !self.is_end_told);
-        matches!(self.phase, Phase::Arriving(..))
+        matches!(self.phase, Phase::Connecting(..))
             || (has_news && (!self.is_paused || self.has_late_read))
     }
 
     /// Reads CONNECT as the runtime does, before any shard is involved.
-    pub(super) fn greet(
+    pub(super) fn read_connect(
         &mut self,
         id: SocketId,
         settings: &MqttSettings,
@@ -120,7 +120,7 @@ impl Socket {
             && let Ok(Packet::Connect(connect)) = Packet::decode(frame, Version::V5)
         {
             let integer = |id| connect.properties.integer(id);
-            self.terms = Some(Terms {
+            self.limits = Some(ClientLimits {
                 version: connect.version,
                 packet_size_max: integer(PropertyId::MaximumPacketSize).unwrap_or(u32::MAX)
                     as usize,
@@ -128,10 +128,10 @@ impl Socket {
             });
         }
         match ConnectRequest::read(&self.inbound, settings, || format!("assigned-{}", id.0)) {
-            Ok(hello) => hello.map(|(hello, len)| {
+            Ok(request) => request.map(|(request, len)| {
                 self.inbound.drain(..len);
-                self.client_id = Arc::clone(&hello.client_id);
-                Box::new(hello)
+                self.client_id = Arc::clone(&request.client_id);
+                Box::new(request)
             }),
             Err(refusal) => {
                 self.outbound.extend(refusal.reply);
@@ -145,40 +145,41 @@ impl Socket {
         buffer.pieces().for_each(|piece| self.outbound.extend(piece));
     }
 
-    pub(super) fn decode(&mut self) -> Vec<Seen> {
-        let (version, mut seen) = (self.version(), std::mem::take(&mut self.put_back));
-        let size_max = self.terms.map_or(PACKET_SIZE_MAX, |terms| terms.packet_size_max);
+    pub(super) fn decode(&mut self) -> Vec<Received> {
+        let (version, mut received) = (self.version(), std::mem::take(&mut self.put_back));
+        let size_max = self.limits.map_or(PACKET_SIZE_MAX, |limits| limits.packet_size_max);
         let read = self.reader.read(&std::mem::take(&mut self.arrived), size_max, |frame| {
-            seen.push(Packet::decode(frame, version)?.into());
+            received.push(Packet::decode(frame, version)?.into());
             Ok(Continue(()))
         });
         if let Err(violation) = read {
             panic!("{} was sent a bad packet: {violation}", self.client_id);
         }
-        seen.iter_mut().for_each(|packet| self.resolve_alias(packet));
+        received.iter_mut().for_each(|packet| self.resolve_alias(packet));
         if matches!(self.phase, Phase::Closed)
             && self.outbound.is_empty()
-            && !self.is_deaf
-            && !std::mem::replace(&mut self.is_close_seen, true)
+            && !self.has_stopped_reading
+            && !std::mem::replace(&mut self.is_close_reported, true)
         {
-            seen.push(Seen::Closed);
+            received.push(Received::Closed);
         }
-        seen
+        received
     }
 
-    fn resolve_alias(&mut self, packet: &mut Seen) {
-        let Seen::Publish(post) = packet else { return };
-        let Some(alias) = post.properties.as_properties().integer(PropertyId::TopicAlias) else {
+    fn resolve_alias(&mut self, packet: &mut Received) {
+        let Received::Publish(publication) = packet else { return };
+        let Some(alias) = publication.properties.as_properties().integer(PropertyId::TopicAlias)
+        else {
             return;
         };
         assert!(
-            self.terms.is_some_and(|terms| alias <= terms.alias_max),
+            self.limits.is_some_and(|limits| alias <= limits.alias_max),
             "alias {alias} is too high"
         );
-        if post.topic.is_empty() {
-            post.topic.clone_from(self.aliases.get(&alias).expect("the alias was set"));
+        if publication.topic.is_empty() {
+            publication.topic.clone_from(self.aliases.get(&alias).expect("the alias was set"));
         } else {
-            self.aliases.insert(alias, post.topic.clone());
+            self.aliases.insert(alias, publication.topic.clone());
         }
     }
 }

@@ -1,7 +1,7 @@
 //! A broker's shards with all that the runtime would put around them.
 //!
 //! Bytes, batches, commits and calls wait where they are until a script moves them, one
-//! [`Cluster::turn`] at a time or all at once with [`Cluster::settle`].
+//! [`Machine::turn`] at a time or all at once with [`Machine::settle`].
 
 mod disk;
 mod packets;
@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use disk::Disk;
-pub use packets::{Login, Post, Seen};
+pub use packets::{Login, Publication, Received};
 use ringmq_broker::{Batch, Setup, Shard, Topology, Tuning};
 use ringmq_model::{
     Call, CallId, Clocks, Counters, Gauges, MqttSettings, Outcome, ShardId, Timestamp, WallTime,
@@ -48,7 +48,7 @@ pub fn default_setup(shard_count: usize) -> Setup {
     }
 }
 
-struct Node {
+struct ShardHost {
     shard: Shard,
     connections: Slab<SocketId>,
     /// By the shard that sends.
@@ -66,14 +66,14 @@ struct Link {
     is_held: bool,
 }
 
-pub struct Cluster {
+pub struct Machine {
     pub disk: Disk,
     /// Prints every step.
     pub is_tracing: bool,
     setup: Setup,
     clocks: Clocks,
     tick: u64,
-    nodes: Vec<Node>,
+    hosts: Vec<ShardHost>,
     sockets: Vec<Socket>,
     /// Those that may still move bytes.
     active: Vec<SocketId>,
@@ -85,16 +85,16 @@ pub struct Cluster {
     hasher: DefaultHasher,
 }
 
-impl Cluster {
+impl Machine {
     pub fn new(setup: Setup) -> Self {
         let topology = setup.topology.clone();
-        let mut cluster = Self {
+        let mut machine = Self {
             disk: Disk::default(),
             is_tracing: false,
             setup,
             clocks: Clocks::start(START, WallTime(START.0)),
             tick: 0,
-            nodes: Vec::new(),
+            hosts: Vec::new(),
             sockets: Vec::new(),
             active: Vec::new(),
             call_count: 0,
@@ -103,8 +103,8 @@ impl Cluster {
             earlier_counters: Counters::default(),
             hasher: DefaultHasher::new(),
         };
-        cluster.restart(topology, 0, Duration::ZERO);
-        cluster
+        machine.restart(topology, 0, Duration::ZERO);
+        machine
     }
 
     /// Cuts the power, keeping `kept_count` of the unsynced commits, and starts again after `downtime`.
@@ -124,7 +124,7 @@ impl Cluster {
         self.setup.topology = topology;
         self.skip(downtime);
         let recovered = self.disk.recover(self.setup.settings.max_mqueue_len.is_some());
-        let node = |id| Node {
+        let host = |id| ShardHost {
             shard: Shard::new(id, self.setup.clone(), &recovered, self.clocks),
             connections: Slab::new(),
             links: (0..shard_count).map(|_| Link::default()).collect(),
@@ -132,7 +132,7 @@ impl Cluster {
             is_stalled: false,
             idle_turns: 0,
         };
-        self.nodes = self.shard_ids().map(node).collect();
+        self.hosts = self.shard_ids().map(host).collect();
     }
 
     pub fn setup(&self) -> &Setup {
@@ -180,24 +180,24 @@ impl Cluster {
 
     /// A stalled shard gets no turn from [`Self::settle`].
     pub fn stall(&mut self, shard: ShardId, is_stalled: bool) {
-        self.nodes[shard.index()].is_stalled = is_stalled;
+        self.hosts[shard.index()].is_stalled = is_stalled;
     }
 
     pub fn is_stalled(&self, shard: ShardId) -> bool {
-        self.nodes[shard.index()].is_stalled
+        self.hosts[shard.index()].is_stalled
     }
 
     /// A held link keeps its batches.
     pub fn hold_link(&mut self, from: ShardId, to: ShardId, is_held: bool) {
-        self.nodes[to.index()].links[from.index()].is_held = is_held;
+        self.hosts[to.index()].links[from.index()].is_held = is_held;
     }
 
     /// Ends every stall and every hold.
     pub fn release_all(&mut self) {
         self.disk.is_held = false;
-        for node in &mut self.nodes {
-            node.is_stalled = false;
-            node.links.iter_mut().for_each(|link| link.is_held = false);
+        for host in &mut self.hosts {
+            host.is_stalled = false;
+            host.links.iter_mut().for_each(|link| link.is_held = false);
         }
     }
 
@@ -215,20 +215,21 @@ impl Cluster {
             return;
         }
         socket.inbound.extend_from_slice(bytes);
-        if matches!(socket.phase, Phase::Greeting)
-            && let Some(hello) = socket.greet(id, &self.setup.settings)
+        if matches!(socket.phase, Phase::AwaitingConnect)
+            && let Some(request) = socket.read_connect(id, &self.setup.settings)
         {
-            socket.phase = Phase::Arriving(self.setup.topology.home_of(&hello.client_id), hello);
+            socket.phase =
+                Phase::Connecting(self.setup.topology.home_of(&request.client_id), request);
         }
     }
 
     /// The packets that have reached the client. They must be valid, and within its limits.
-    pub fn take(&mut self, id: SocketId) -> Vec<Seen> {
-        let seen = self[id].decode();
-        for packet in &seen {
+    pub fn take(&mut self, id: SocketId) -> Vec<Received> {
+        let received = self[id].decode();
+        for packet in &received {
             self.trace(format_args!("{}#{} reads {packet:?}", self[id].client_id, id.0));
         }
-        seen
+        received
     }
 
     pub fn call(&mut self, shard: ShardId, call: Call) -> CallId {
@@ -236,14 +237,14 @@ impl Cluster {
         let id = CallId(self.call_count);
         self.trace(format_args!("{id:?} at shard {shard}: {call:?}"));
         self.open_calls.insert(id, shard);
-        self.nodes[shard.index()].calls.push_back((id, Some(call)));
+        self.hosts[shard.index()].calls.push_back((id, Some(call)));
         id
     }
 
     pub fn hang_up_call(&mut self, id: CallId) {
         if let Some(shard) = self.open_calls.get(&id) {
             self.trace(format_args!("{id:?} hangs up"));
-            self.nodes[shard.index()].calls.push_back((id, None));
+            self.hosts[shard.index()].calls.push_back((id, None));
         }
     }
 
@@ -259,19 +260,19 @@ impl Cluster {
     /// Summed over shards and restarts.
     pub fn counters(&self) -> Counters {
         let mut sum = self.earlier_counters.clone();
-        self.nodes.iter().for_each(|node| sum += &node.shard.counters());
+        self.hosts.iter().for_each(|host| sum += &host.shard.counters());
         sum
     }
 
     /// Summed over shards.
     pub fn gauges(&self) -> Gauges {
         let mut sum = Gauges::default();
-        self.nodes.iter().for_each(|node| sum += &node.shard.gauges());
+        self.hosts.iter().for_each(|host| sum += &host.shard.gauges());
         sum
     }
 
     pub fn is_settled(&self) -> bool {
-        self.nodes.iter().all(|node| node.shard.is_settled())
+        self.hosts.iter().all(|host| host.shard.is_settled())
     }
 
     /// Of all that the shards have sent and answered, and when.
@@ -286,15 +287,15 @@ impl Cluster {
     }
 }
 
-impl Index<ShardId> for Cluster {
+impl Index<ShardId> for Machine {
     type Output = Shard;
 
     fn index(&self, id: ShardId) -> &Shard {
-        &self.nodes[id.index()].shard
+        &self.hosts[id.index()].shard
     }
 }
 
-impl Index<SocketId> for Cluster {
+impl Index<SocketId> for Machine {
     type Output = Socket;
 
     fn index(&self, id: SocketId) -> &Socket {
@@ -302,7 +303,7 @@ impl Index<SocketId> for Cluster {
     }
 }
 
-impl IndexMut<SocketId> for Cluster {
+impl IndexMut<SocketId> for Machine {
     fn index_mut(&mut self, id: SocketId) -> &mut Socket {
         &mut self.sockets[id.0]
     }

@@ -5,12 +5,12 @@ use ringmq_codec::{
 };
 use ringmq_model::ShardId;
 
-use super::{Cluster, Login, Post, Seen, SocketId};
+use super::{Login, Machine, Publication, Received, SocketId};
 
-impl Cluster {
+impl Machine {
     /// A client id that starts with `name` and has its home on `shard`.
     pub fn id_on(&self, shard: u8, name: &str) -> String {
-        assert!(usize::from(shard) < self.nodes.len(), "there is no shard {shard}");
+        assert!(usize::from(shard) < self.hosts.len(), "there is no shard {shard}");
         let mut ids = (0..).map(|number| format!("{name}{number}"));
         ids.find(|id| self.home_of(id) == ShardId(shard)).expect("the ids never end")
     }
@@ -20,7 +20,7 @@ impl Cluster {
             let sender = format!("{}#{}", self[id].client_id, id.0);
             match packet {
                 Packet::Publish(_) => {
-                    self.trace(format_args!("{sender} sends {:?}", Seen::from(packet.clone())));
+                    self.trace(format_args!("{sender} sends {:?}", Received::from(packet.clone())));
                 }
                 _ => self.trace(format_args!("{sender} sends {packet:?}")),
             }
@@ -36,11 +36,11 @@ impl Cluster {
     }
 
     /// Sends a PUBLISH, with the socket's next packet id if it needs one and has none.
-    pub fn publish(&mut self, id: SocketId, mut post: Post) {
-        if post.qos.is_acknowledged() && post.id.is_none() {
-            post.id = Some(self.fresh_packet_id(id));
+    pub fn publish(&mut self, id: SocketId, mut publication: Publication) {
+        if publication.qos.is_acknowledged() && publication.id.is_none() {
+            publication.id = Some(self.fresh_packet_id(id));
         }
-        self.send(id, &post.to_packet());
+        self.send(id, &publication.to_packet());
     }
 
     pub fn send_subscribe(&mut self, id: SocketId, filter: &str, options: SubscriptionOptions) {
@@ -57,7 +57,7 @@ impl Cluster {
     pub fn join(&mut self, login: &Login) -> SocketId {
         let id = self.connect(login);
         let answer = self.take_first(id);
-        let is_accepted = matches!(answer, Seen::ConnAck { code: ReasonCode::SUCCESS, .. });
+        let is_accepted = matches!(answer, Received::ConnAck { code: ReasonCode::SUCCESS, .. });
         assert!(is_accepted, "CONNECT was answered with {answer:?}");
         id
     }
@@ -66,38 +66,38 @@ impl Cluster {
     pub fn subscribe(&mut self, id: SocketId, filter: &str, qos: QoS) {
         self.send_subscribe(id, filter, qos.into());
         let answer = self.take_first(id);
-        let is_granted = matches!(&answer, Seen::SubAck(_, codes) if !codes[0].is_error());
+        let is_granted = matches!(&answer, Received::SubAck(_, codes) if !codes[0].is_error());
         assert!(is_granted, "SUBSCRIBE was answered with {answer:?}");
     }
 
     /// Settles, and reads what has come.
-    pub fn read(&mut self, id: SocketId) -> Vec<Seen> {
+    pub fn read(&mut self, id: SocketId) -> Vec<Received> {
         self.settle();
         self.take(id)
     }
 
     /// Reads and acknowledges until nothing more comes, and returns the messages.
-    pub fn drain(&mut self, id: SocketId) -> Vec<Post> {
-        let mut posts = Vec::new();
-        while let seen = self.read(id)
-            && !seen.is_empty()
+    pub fn drain(&mut self, id: SocketId) -> Vec<Publication> {
+        let mut publications = Vec::new();
+        while let received = self.read(id)
+            && !received.is_empty()
         {
-            for packet in seen {
+            for packet in received {
                 if let Some((kind, packet_id)) = packet.answer() {
                     self.acknowledge(id, kind, packet_id);
                 }
-                if let Seen::Publish(post) = packet {
-                    posts.push(post);
+                if let Received::Publish(publication) = packet {
+                    publications.push(publication);
                 }
             }
         }
-        posts
+        publications
     }
 
-    fn take_first(&mut self, id: SocketId) -> Seen {
-        let mut seen = self.read(id).into_iter();
-        let first = seen.next().expect("the broker answers");
-        self[id].put_back = seen.collect();
+    fn take_first(&mut self, id: SocketId) -> Received {
+        let mut received = self.read(id).into_iter();
+        let first = received.next().expect("the broker answers");
+        self[id].put_back = received.collect();
         first
     }
 
@@ -107,12 +107,16 @@ impl Cluster {
     }
 }
 
-impl Seen {
+impl Received {
     /// The acknowledgement that a client owes for it.
     pub fn answer(&self) -> Option<(AckKind, PacketId)> {
         match *self {
-            Self::Publish(Post { qos: QoS::AtLeastOnce, id, .. }) => Some((AckKind::PubAck, id?)),
-            Self::Publish(Post { qos: QoS::ExactlyOnce, id, .. }) => Some((AckKind::PubRec, id?)),
+            Self::Publish(Publication { qos: QoS::AtLeastOnce, id, .. }) => {
+                Some((AckKind::PubAck, id?))
+            }
+            Self::Publish(Publication { qos: QoS::ExactlyOnce, id, .. }) => {
+                Some((AckKind::PubRec, id?))
+            }
             Self::Ack(AckKind::PubRec, id, code) if !code.is_error() => Some((AckKind::PubRel, id)),
             Self::Ack(AckKind::PubRel, id, _) => Some((AckKind::PubComp, id)),
             _ => None,
