@@ -36,9 +36,9 @@ fuzz_target!(|input: (Cuts, &[u8])| {
     let (cuts, bytes) = input;
     assert_eq!(frames(cuts.apply(bytes)), frames([bytes]));
     VERSIONS.iter().for_each(|&version| decode(bytes, version));
-    if let Ok(Some((hello, len))) =
+    if let Ok(Some((request, len))) =
         ConnectRequest::read(bytes, &MqttSettings::default(), || "fresh".into())
     {
-        assert!(len <= bytes.len() && !hello.client_id.is_empty());
+        assert!(len <= bytes.len() && !request.client_id.is_empty());
     }
 });

@@ -11,6 +11,7 @@ use ringmq_broker::{Effect, Shard};
 use ringmq_fuzz::loads;
 use ringmq_model::storage::{Change, Recovered, StoreEvent};
 use ringmq_model::{Counter, Gauge, Metric};
+use ringmq_sim::Probe;
 
 /// What may be spent for each byte that goes in or comes out: a few times the most that is needed.
 const PER_BYTE: Cost = Cost { loads: 600, allocations: 5, allocated_bytes: 1000 };
@@ -60,9 +61,8 @@ pub struct Meter {
     memberships_max: u64,
 }
 
-impl Meter {
-    /// Every call into a shard goes through here, and nothing else does.
-    pub fn measure<T>(&mut self, call: impl FnOnce() -> T) -> T {
+impl Probe for Meter {
+    fn measure<T>(&mut self, call: impl FnOnce() -> T) -> T {
         let before = (loads::count(), ALLOCATIONS.get(), ALLOCATED_BYTES.get());
         let result = call();
         self.spent.loads += loads::count() - before.0;
@@ -71,6 +71,46 @@ impl Meter {
         result
     }
 
+    fn note_start(&mut self, recovered: &Recovered) {
+        *self = Self::default();
+        for queue in &recovered.queues {
+            self.note_input(START_BYTES + queue.incoming.len());
+            queue.subscriptions.iter().for_each(|record| self.note_input(record.filter.len()));
+        }
+        let unrouted = recovered.unrouted.iter().map(|unrouted| &unrouted.message);
+        for retained in recovered.retained.iter().chain(unrouted) {
+            self.note_input(retained.message.size());
+            self.note_message(retained.message.size());
+        }
+    }
+
+    fn note_store_event(&mut self, event: &StoreEvent) {
+        if let StoreEvent::Page { entries, .. } = event {
+            entries.iter().for_each(|entry| self.note_input(entry.message.size()));
+        }
+    }
+
+    fn note_turn(&mut self, shard: &Shard) {
+        let gauges = shard.gauges();
+        self.turns += 1;
+        self.retained_max = self.retained_max.max(gauges[Gauge::Retained]);
+        self.memberships_max = self.memberships_max.max(gauges[Gauge::SharedSubscriptions]);
+    }
+
+    fn note_effect(&mut self, effect: &Effect) {
+        let size_of = |change: &Change| match change {
+            Change::Enqueue { entry, .. } => ITEM_BYTES + entry.message.size(),
+            _ => ITEM_BYTES,
+        };
+        self.bytes += match effect {
+            Effect::Send(_, output) | Effect::Close(_, output) => output.len(),
+            Effect::Commit(commit) => commit.changes.iter().map(size_of).sum(),
+            _ => 0,
+        };
+    }
+}
+
+impl Meter {
     pub fn bytes(&self) -> usize {
         self.bytes
     }
@@ -83,43 +123,6 @@ impl Meter {
     /// A packet or a call that may be copied for many receivers.
     pub fn note_message(&mut self, bytes: usize) {
         self.message_bytes_max = self.message_bytes_max.max(bytes);
-    }
-
-    pub fn note_recovered(&mut self, recovered: &Recovered) {
-        for queue in &recovered.queues {
-            self.note_input(START_BYTES + queue.incoming.len());
-            queue.subscriptions.iter().for_each(|record| self.note_input(record.filter.len()));
-        }
-        let unrouted = recovered.unrouted.iter().map(|unrouted| &unrouted.message);
-        for retained in recovered.retained.iter().chain(unrouted) {
-            self.note_input(retained.message.size());
-            self.note_message(retained.message.size());
-        }
-    }
-
-    pub fn note_store_event(&mut self, event: &StoreEvent) {
-        if let StoreEvent::Page { entries, .. } = event {
-            entries.iter().for_each(|entry| self.note_input(entry.message.size()));
-        }
-    }
-
-    pub fn note_effect(&mut self, effect: &Effect) {
-        let size_of = |change: &Change| match change {
-            Change::Enqueue { entry, .. } => ITEM_BYTES + entry.message.size(),
-            _ => ITEM_BYTES,
-        };
-        self.bytes += match effect {
-            Effect::Send(_, output) | Effect::Close(_, output) => output.len(),
-            Effect::Commit(commit) => commit.changes.iter().map(size_of).sum(),
-            _ => 0,
-        };
-    }
-
-    pub fn note_turn(&mut self, shard: &Shard) {
-        let gauges = shard.gauges();
-        self.turns += 1;
-        self.retained_max = self.retained_max.max(gauges[Gauge::Retained]);
-        self.memberships_max = self.memberships_max.max(gauges[Gauge::SharedSubscriptions]);
     }
 
     fn traffic_of(&self, shard: &Shard) -> u64 {
@@ -137,9 +140,9 @@ impl Meter {
             + visits * ITEM_BYTES as u64
     }
 
-    pub fn assert_in_proportion(&self, shards: &[Shard]) {
+    pub fn assert_in_proportion<'a>(&self, shards: impl Iterator<Item = &'a Shard>) {
         assert!(self.spent.loads > 0, "no loads were counted: build from within fuzz/");
-        let counted: u64 = shards.iter().map(|shard| self.traffic_of(shard)).sum();
+        let counted: u64 = shards.map(|shard| self.traffic_of(shard)).sum();
         let bytes = counted + (self.bytes + self.turns) as u64;
         for (name, spent, per_byte) in [
             ("loads", self.spent.loads, PER_BYTE.loads),

@@ -163,7 +163,7 @@ pub struct Publication {
 
 #[derive(Arbitrary, Debug)]
 pub struct Login {
-    pub version: Dialect,
+    version: Dialect,
     is_bridge: bool,
     client_id: ClientId,
     clean_start: bool,
@@ -305,7 +305,7 @@ impl Publication {
 }
 
 impl Login {
-    pub fn packet_size_max(&self) -> Option<u32> {
+    fn packet_size_max(&self) -> Option<u32> {
         (self.takes_only_small_packets && self.version.0.is_v5()).then_some(128)
     }
 

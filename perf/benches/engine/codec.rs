@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use criterion::{Criterion, Throughput};
 use ringmq_codec::{FrameReader, PACKET_SIZE_MAX, Packet, PropertyList, Publish, Version};
 
-use crate::rig::PAYLOAD;
+use crate::shard::PAYLOAD;
 
 const PACKETS: usize = 1000;
 

@@ -1,7 +1,6 @@
 //! The engine's hot paths, without sockets. Each benchmark checks that the work was done.
 
 mod codec;
-mod rig;
 mod shard;
 mod trie;
 

@@ -3,10 +3,42 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use criterion::{Criterion, Throughput};
-use ringmq_codec::{PropertyId, PropertyList};
-use ringmq_model::{Call, CallId, ConnectionId, Gauge, MessageRef, Mqtt3Responder, SyncRequest};
+use ringmq_codec::{Packet, PropertyId, PropertyList, Publish, QoS, Version};
+use ringmq_model::{
+    Call, CallId, ConnectionId, Gauge, MessageRef, Mqtt3Responder, ShardId, Switch, SyncRequest,
+};
+use ringmq_sim::{Login, Machine, default_setup};
 
-use crate::rig::{PAYLOAD, Rig, encode_publish};
+const SHARD: ShardId = ShardId(0);
+const PAYLOAD: &[u8] = &[b'x'; 64];
+
+/// One shard with a publisher, and a subscriber for each list of filters.
+fn start<F: IntoIterator<Item = String>>(
+    subscribers: impl Iterator<Item = F>,
+) -> (Machine, ConnectionId, Vec<ConnectionId>) {
+    let mut setup = default_setup(1);
+    setup.settings.subscription_message_filter = Switch::Enable;
+    let mut machine = Machine::new(setup);
+    let sockets = Vec::from_iter(subscribers.enumerate().map(|(number, filters)| {
+        let socket = machine.connect(&Login::new(format!("client{number}")));
+        for filter in filters {
+            machine.send_subscribe(socket, &filter, QoS::AtMostOnce.into());
+        }
+        socket
+    }));
+    let publisher = machine.join(&Login::new("publisher"));
+    let connection = |socket| machine[socket].connection().expect("the client is connected");
+    let (publisher, subscribers) =
+        (connection(publisher), sockets.into_iter().map(connection).collect());
+    (machine, publisher, subscribers)
+}
+
+/// At QoS 0, so that a subscriber gets the same bytes.
+pub fn encode_publish(topic: &str, properties: &PropertyList) -> Vec<u8> {
+    let (topic, properties) = (topic.as_bytes(), properties.as_properties());
+    Packet::Publish(Publish { topic, properties, payload: PAYLOAD, ..Publish::default() })
+        .to_vec(Version::V5)
+}
 
 /// Counts deliveries.
 pub fn fan_out(criterion: &mut Criterion) {
@@ -14,17 +46,13 @@ pub fn fan_out(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("fan-out");
     let stream = encode_publish("news", &PropertyList::default()).repeat(MESSAGES);
     for subscribers in [1, 100, 1000, 10_000] {
-        let mut fixture = LazyCell::new(|| {
-            let mut rig = Rig::new();
-            (0..subscribers).for_each(|_| _ = rig.connect(["news".to_owned()]));
-            (rig.connect([]), rig)
-        });
+        let mut fixture = LazyCell::new(|| start((0..subscribers).map(|_| ["news".to_owned()])));
         group.throughput(Throughput::Elements((MESSAGES * subscribers) as u64));
         group.bench_function(subscribers.to_string(), |bencher| {
-            let (publisher, rig) = &mut *fixture;
+            let (machine, publisher, _) = &mut *fixture;
             bencher.iter(|| {
-                rig.shard.handle_bytes(*publisher, &stream);
-                assert_eq!(rig.settle().bytes, stream.len() * subscribers);
+                machine.shard_mut(SHARD).handle_bytes(*publisher, &stream);
+                assert_eq!(machine.settle_unchecked(SHARD).bytes, stream.len() * subscribers);
             });
         });
     }
@@ -43,23 +71,20 @@ pub fn predicates(criterion: &mut Criterion) {
     for (kind, filter) in [("equality", equality), ("range", range)] {
         for count in [10, 10_000] {
             let mut fixture = LazyCell::new(|| {
-                let mut rig = Rig::new();
-                for first in 0..SUBSCRIBERS {
-                    rig.connect((first..count).step_by(SUBSCRIBERS).map(filter));
-                }
+                let filters = |first| (first..count).step_by(SUBSCRIBERS).map(filter);
                 let mut random = fastrand::Rng::with_seed(1);
                 let stream = Vec::from_iter((0..MESSAGES).flat_map(|_| {
                     let value = format!("{:05}", random.usize(..count));
                     encode_publish("t", PropertyList::default().user_property("v", &value))
                 }));
-                (rig.connect([]), rig, stream)
+                (start((0..SUBSCRIBERS).map(filters)), stream)
             });
             group.bench_function(format!("{kind}/{count}"), |bencher| {
-                let (publisher, rig, stream) = &mut *fixture;
+                let ((machine, publisher, _), stream) = &mut *fixture;
                 bencher.iter(|| {
                     for bytes in stream.chunks(stream.len() / MESSAGES * MESSAGES_PER_TURN) {
-                        rig.shard.handle_bytes(*publisher, bytes);
-                        assert_eq!(rig.settle().bytes, bytes.len());
+                        machine.shard_mut(SHARD).handle_bytes(*publisher, bytes);
+                        assert_eq!(machine.settle_unchecked(SHARD).bytes, bytes.len());
                     }
                 });
             });
@@ -108,28 +133,31 @@ pub fn requests(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("requests");
     for in_flight in [100, 10_000] {
         let mut ids = (0..).map(CallId);
-        let mut call = |rig: &mut Rig, callers: &[Caller]| {
+        let mut call = |machine: &mut Machine, callers: &[Caller]| {
             for (caller, id) in callers.iter().zip(&mut ids) {
-                rig.shard.handle_call(id, Call::Request(Arc::clone(&caller.request)));
+                machine
+                    .shard_mut(SHARD)
+                    .handle_call(id, Call::Request(Arc::clone(&caller.request)));
             }
-            rig.settle();
+            machine.settle_unchecked(SHARD);
         };
-        let mut rig = Rig::new();
-        let devices = (0..in_flight / 10).map(|device| rig.connect([format!("{device}/request")]));
-        let devices = Vec::from_iter(devices);
+        let (mut machine, _, devices) =
+            start((0..in_flight / 10).map(|device| [format!("{device}/request")]));
         let callers = Vec::from_iter((0..in_flight).map(|number| Caller::new(number, &devices)));
-        call(&mut rig, &callers);
+        call(&mut machine, &callers);
 
         group.throughput(Throughput::Elements(in_flight as u64));
         group.bench_function(in_flight.to_string(), |bencher| {
             bencher.iter(|| {
                 for callers in callers.chunks(CALLERS_PER_TURN) {
-                    callers.iter().for_each(|it| rig.shard.handle_bytes(it.device, &it.reply));
-                    assert_eq!(rig.settle().replies, callers.len());
-                    call(&mut rig, callers);
+                    callers
+                        .iter()
+                        .for_each(|it| machine.shard_mut(SHARD).handle_bytes(it.device, &it.reply));
+                    assert_eq!(machine.settle_unchecked(SHARD).replies, callers.len());
+                    call(&mut machine, callers);
                 }
             });
         });
-        assert_eq!(rig.shard.gauges()[Gauge::PendingResponses], in_flight as u64);
+        assert_eq!(machine.gauges()[Gauge::PendingResponses], in_flight as u64);
     }
 }

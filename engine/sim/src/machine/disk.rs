@@ -53,6 +53,10 @@ impl Disk {
         count > 0
     }
 
+    pub fn is_full(&self) -> bool {
+        self.is_full
+    }
+
     pub fn set_full(&mut self, is_full: bool) {
         if std::mem::replace(&mut self.is_full, is_full) != is_full {
             self.events.iter_mut().for_each(|events| events.push_back(StoreEvent::Full(is_full)));

@@ -5,9 +5,11 @@
 
 mod disk;
 mod packets;
+mod probe;
 mod script;
 mod socket;
 mod turn;
+mod unchecked;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
@@ -18,6 +20,8 @@ use std::time::Duration;
 
 pub use disk::Disk;
 pub use packets::{Login, Publication, Received};
+pub use probe::Probe;
+use ringmq_access::Identity;
 use ringmq_broker::{Batch, Setup, Shard, Topology, Tuning};
 use ringmq_model::{
     Call, CallId, Clocks, Counters, Gauges, MqttSettings, Outcome, ShardId, Timestamp, WallTime,
@@ -26,6 +30,7 @@ use slab::Slab;
 use socket::Phase;
 pub use socket::{Socket, SocketId};
 pub use turn::Input;
+pub use unchecked::Output;
 
 const START: Timestamp = Timestamp(1_800_000_000_000);
 
@@ -48,6 +53,7 @@ pub fn default_setup(shard_count: usize) -> Setup {
     }
 }
 
+/// A shard, and the input that waits for it.
 struct ShardHost {
     shard: Shard,
     connections: Slab<SocketId>,
@@ -66,8 +72,9 @@ struct Link {
     is_held: bool,
 }
 
-pub struct Machine {
+pub struct Machine<P = ()> {
     pub disk: Disk,
+    pub probe: P,
     /// Prints every step.
     pub is_tracing: bool,
     setup: Setup,
@@ -87,9 +94,16 @@ pub struct Machine {
 
 impl Machine {
     pub fn new(setup: Setup) -> Self {
+        Self::with_probe(setup, ())
+    }
+}
+
+impl<P: Probe> Machine<P> {
+    pub fn with_probe(setup: Setup, probe: P) -> Self {
         let topology = setup.topology.clone();
         let mut machine = Self {
             disk: Disk::default(),
+            probe,
             is_tracing: false,
             setup,
             clocks: Clocks::start(START, WallTime(START.0)),
@@ -124,22 +138,26 @@ impl Machine {
         self.setup.topology = topology;
         self.skip(downtime);
         let recovered = self.disk.recover(self.setup.settings.max_mqueue_len.is_some());
+        self.probe.note_start(&recovered);
+        let ids = self.shard_ids();
         let host = |id| ShardHost {
-            shard: Shard::new(id, self.setup.clone(), &recovered, self.clocks),
+            shard: self
+                .probe
+                .measure(|| Shard::new(id, self.setup.clone(), &recovered, self.clocks)),
             connections: Slab::new(),
             links: (0..shard_count).map(|_| Link::default()).collect(),
             calls: VecDeque::new(),
             is_stalled: false,
             idle_turns: 0,
         };
-        self.hosts = self.shard_ids().map(host).collect();
+        self.hosts = ids.map(host).collect();
     }
 
     pub fn setup(&self) -> &Setup {
         &self.setup
     }
 
-    pub fn shard_ids(&self) -> impl Iterator<Item = ShardId> + use<> {
+    pub fn shard_ids(&self) -> impl Iterator<Item = ShardId> + use<P> {
         (0..self.setup.topology.shard_count() as u8).map(ShardId)
     }
 
@@ -201,17 +219,18 @@ impl Machine {
         }
     }
 
-    fn open(&mut self) -> SocketId {
+    /// A new connection, whose CONNECT will be authenticated as `identity`.
+    pub fn open(&mut self, identity: Identity) -> SocketId {
         let id = SocketId(self.sockets.len());
-        self.sockets.push(Socket::default());
+        self.sockets.push(Socket::new(identity));
         self.active.push(id);
         id
     }
 
     /// Sends bytes as the client.
-    fn write(&mut self, id: SocketId, bytes: &[u8]) {
+    pub fn write(&mut self, id: SocketId, bytes: &[u8]) {
         let socket = &mut self.sockets[id.0];
-        if socket.has_hung_up || matches!(socket.phase, Phase::Closed) {
+        if socket.has_hung_up || socket.is_closed() {
             return;
         }
         socket.inbound.extend_from_slice(bytes);
@@ -246,6 +265,11 @@ impl Machine {
             self.trace(format_args!("{id:?} hangs up"));
             self.hosts[shard.index()].calls.push_back((id, None));
         }
+    }
+
+    /// The calls whose callers still wait, oldest first, and their shards.
+    pub fn open_calls(&self) -> &BTreeMap<CallId, ShardId> {
+        &self.open_calls
     }
 
     /// Whether its caller still waits.
@@ -287,7 +311,7 @@ impl Machine {
     }
 }
 
-impl Index<ShardId> for Machine {
+impl<P> Index<ShardId> for Machine<P> {
     type Output = Shard;
 
     fn index(&self, id: ShardId) -> &Shard {
@@ -295,7 +319,7 @@ impl Index<ShardId> for Machine {
     }
 }
 
-impl Index<SocketId> for Machine {
+impl<P> Index<SocketId> for Machine<P> {
     type Output = Socket;
 
     fn index(&self, id: SocketId) -> &Socket {
@@ -303,7 +327,7 @@ impl Index<SocketId> for Machine {
     }
 }
 
-impl IndexMut<SocketId> for Machine {
+impl<P> IndexMut<SocketId> for Machine<P> {
     fn index_mut(&mut self, id: SocketId) -> &mut Socket {
         &mut self.sockets[id.0]
     }

@@ -1,13 +1,14 @@
 //! What a client does, in the words of a test.
 
+use ringmq_access::Identity;
 use ringmq_codec::{
     Ack, AckKind, Packet, PacketId, Properties, QoS, ReasonCode, Subscribe, SubscriptionOptions,
 };
 use ringmq_model::ShardId;
 
-use super::{Login, Machine, Publication, Received, SocketId};
+use super::{Login, Machine, Probe, Publication, Received, SocketId};
 
-impl Machine {
+impl<P: Probe> Machine<P> {
     /// A client id that starts with `name` and has its home on `shard`.
     pub fn id_on(&self, shard: u8, name: &str) -> String {
         assert!(usize::from(shard) < self.hosts.len(), "there is no shard {shard}");
@@ -30,7 +31,7 @@ impl Machine {
 
     /// Sends CONNECT on a new socket.
     pub fn connect(&mut self, login: &Login) -> SocketId {
-        let id = self.open();
+        let id = self.open(Identity::anonymous());
         self.send(id, &login.to_packet());
         id
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::ControlFlow::Continue;
 use std::sync::Arc;
 
+use ringmq_access::Identity;
 use ringmq_broker::ConnectRequest;
 use ringmq_codec::{
     Frame, FrameReader, PACKET_SIZE_MAX, Packet, PacketId, PropertyId, Version, WireBuffer,
@@ -38,6 +39,7 @@ pub struct Socket {
     pub has_stopped_reading: bool,
 
     pub(super) phase: Phase,
+    pub(super) identity: Identity,
     pub(super) client_id: Arc<str>,
     pub(super) inbound: Vec<u8>,
     pub(super) has_hung_up: bool,
@@ -56,6 +58,7 @@ pub struct Socket {
     arrived: Vec<u8>,
     reader: FrameReader,
     aliases: BTreeMap<u32, String>,
+    has_connack: bool,
     is_close_reported: bool,
 }
 
@@ -68,6 +71,23 @@ struct ClientLimits {
 }
 
 impl Socket {
+    pub(super) fn new(identity: Identity) -> Self {
+        Self { identity, ..Self::default() }
+    }
+
+    /// What its shard calls it, while it is open there.
+    pub fn connection(&self) -> Option<ConnectionId> {
+        match self.phase {
+            Phase::Open(_, connection) => Some(connection),
+            _ => None,
+        }
+    }
+
+    /// Whether the broker has closed it, or refused its CONNECT.
+    pub fn is_closed(&self) -> bool {
+        matches!(self.phase, Phase::Closed)
+    }
+
     pub fn is_paused(&self) -> bool {
         self.is_paused
     }
@@ -93,7 +113,7 @@ impl Socket {
         len > 0
     }
 
-    pub(super) fn version(&self) -> Version {
+    pub fn version(&self) -> Version {
         self.limits.map_or(Version::V311, |limits| limits.version)
     }
 
@@ -104,10 +124,14 @@ impl Socket {
         }
     }
 
-    pub(super) fn is_readable(&self) -> bool {
-        let has_news = !self.inbound.is_empty() || (self.has_hung_up && !self.is_end_told);
+    pub(super) fn has_input(&self) -> bool {
         matches!(self.phase, Phase::Connecting(..))
-            || (has_news && (!self.is_paused || self.has_late_read))
+            || !self.inbound.is_empty()
+            || (self.has_hung_up && !self.is_end_told)
+    }
+
+    pub(super) fn is_readable(&self) -> bool {
+        self.has_input() && (!self.is_paused || self.has_late_read)
     }
 
     /// Reads CONNECT as the runtime does, before any shard is involved.
@@ -149,14 +173,20 @@ impl Socket {
         let (version, mut received) = (self.version(), std::mem::take(&mut self.put_back));
         let size_max = self.limits.map_or(PACKET_SIZE_MAX, |limits| limits.packet_size_max);
         let read = self.reader.read(&std::mem::take(&mut self.arrived), size_max, |frame| {
-            received.push(Packet::decode(frame, version)?.into());
+            let packet = Packet::decode(frame, version)?;
+            let is_connack = matches!(packet, Packet::ConnAck(_));
+            assert_ne!(is_connack, self.has_connack, "CONNACK comes first and once: {packet:?}");
+            self.has_connack = true;
+            received.push(packet.into());
             Ok(Continue(()))
         });
         if let Err(violation) = read {
             panic!("{} was sent a bad packet: {violation}", self.client_id);
         }
+        let is_cut_short = self.outbound.is_empty() && !self.reader.unread().is_empty();
+        assert!(!is_cut_short, "a send to {} ends within a packet", self.client_id);
         received.iter_mut().for_each(|packet| self.resolve_alias(packet));
-        if matches!(self.phase, Phase::Closed)
+        if self.is_closed()
             && self.outbound.is_empty()
             && !self.has_stopped_reading
             && !std::mem::replace(&mut self.is_close_reported, true)

@@ -4,13 +4,12 @@ use std::hash::Hash;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use ringmq_access::Identity;
 use ringmq_broker::{Effect, Shard};
 use ringmq_codec::WireBuffer;
 use ringmq_model::{ConnectionId, Endpoint, ShardId};
 
 use super::socket::Phase;
-use super::{Machine, SocketId};
+use super::{Machine, Probe, SocketId};
 
 /// More than any backlog of timers or retained pages needs.
 const IDLE_TURNS_MAX: usize = 1000;
@@ -30,7 +29,7 @@ pub enum Input {
     Call,
 }
 
-impl Machine {
+impl<P: Probe> Machine<P> {
     /// All that `shard` could be given now. Any part of it, in any order, makes a turn.
     pub fn inputs(&self, shard: ShardId) -> Vec<Input> {
         let (host, mut inputs) = (&self.hosts[shard.index()], Vec::new());
@@ -57,7 +56,7 @@ impl Machine {
     /// One turn with some of [`Self::inputs`].
     pub fn turn(&mut self, shard: ShardId, inputs: &[Input]) {
         self.trace(format_args!("shard {shard} turns with {inputs:?}"));
-        self.hosts[shard.index()].shard.handle_time(self.clocks);
+        self.begin_turn(shard);
         inputs.iter().for_each(|&input| self.feed(shard, input));
         let is_idle = !self.finish_turn(shard) && inputs.is_empty() && self.is_due(shard);
         let idle_turns = &mut self.hosts[shard.index()].idle_turns;
@@ -67,11 +66,29 @@ impl Machine {
 
     /// One turn in which `act` has the shard, as the management API does.
     pub fn with_shard<T>(&mut self, shard: ShardId, act: impl FnOnce(&mut Shard) -> T) -> T {
-        let own = &mut self.hosts[shard.index()].shard;
-        own.handle_time(self.clocks);
-        let result = act(own);
+        self.begin_turn(shard);
+        let result = self.call_shard(shard, act);
         self.finish_turn(shard);
         result
+    }
+
+    /// Tells the shard the time. With [`Self::feed`] and [`Self::finish_turn`] it makes a turn in
+    /// parts, between which clients may act.
+    pub fn begin_turn(&mut self, shard: ShardId) {
+        let clocks = self.clocks;
+        self.call_shard(shard, |it| it.handle_time(clocks));
+    }
+
+    /// Lets `act` have the shard within a turn.
+    pub fn call_shard<T>(&mut self, shard: ShardId, act: impl FnOnce(&mut Shard) -> T) -> T {
+        self.probe.measure(|| act(&mut self.hosts[shard.index()].shard))
+    }
+
+    /// Gives a socket's shard all that the client has sent, even if the shard has paused reading.
+    pub fn feed_regardless(&mut self, id: SocketId) {
+        if let Some(shard) = self[id].shard().filter(|_| self[id].has_input()) {
+            self.feed_socket(shard, id, usize::MAX);
+        }
     }
 
     /// Moves all that is not held, until nothing is left to move. The clock stands still.
@@ -87,7 +104,7 @@ impl Machine {
         self.active.retain(|id| {
             let socket = &mut self.sockets[id.0];
             has_moved |= socket.transmit(usize::MAX);
-            !(matches!(socket.phase, Phase::Closed) && socket.outbound.is_empty())
+            !(socket.is_closed() && socket.outbound.is_empty())
         });
         for shard in self.shard_ids() {
             let inputs = self.inputs(shard);
@@ -121,7 +138,8 @@ impl Machine {
         self.disk.sync(usize::MAX);
     }
 
-    fn feed(&mut self, shard: ShardId, input: Input) {
+    /// Gives the shard one of [`Self::inputs`].
+    pub fn feed(&mut self, shard: ShardId, input: Input) {
         const LISTED: &str = "the input waits";
         let host = &mut self.hosts[shard.index()];
         match input {
@@ -129,21 +147,24 @@ impl Machine {
             Input::Sent(id) => {
                 let socket = &mut self.sockets[id.0];
                 if let Phase::Open(_, connection) = socket.phase {
-                    host.shard.handle_sent(connection, socket.sending.take().expect(LISTED));
+                    let spent = socket.sending.take().expect(LISTED);
+                    self.call_shard(shard, |it| it.handle_sent(connection, spent));
                 }
             }
             Input::Batch(from) => {
                 let batch = host.links[from.index()].batches.pop_front().expect(LISTED);
-                host.shard.handle_batch(from, batch);
+                self.call_shard(shard, |it| it.handle_batch(from, batch));
             }
             Input::Store => {
-                host.shard.handle_store(self.disk.events[shard.index()].pop_front().expect(LISTED));
+                let event = self.disk.events[shard.index()].pop_front().expect(LISTED);
+                self.probe.note_store_event(&event);
+                self.call_shard(shard, |it| it.handle_store(event));
             }
             Input::Call => match host.calls.pop_front().expect(LISTED) {
-                (id, Some(call)) => host.shard.handle_call(id, call),
+                (id, Some(call)) => self.call_shard(shard, |it| it.handle_call(id, call)),
                 (id, None) => {
                     self.open_calls.remove(&id);
-                    host.shard.handle_hangup(id);
+                    self.call_shard(shard, |it| it.handle_hangup(id));
                 }
             },
         }
@@ -158,7 +179,10 @@ impl Machine {
                 let connection = ConnectionId(host.connections.insert(id) as u32);
                 let address = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
                 let endpoint = Endpoint { address, listener_port: id.0 as u16 };
-                host.shard.handle_connect(connection, *request, Identity::anonymous(), endpoint);
+                let identity = std::mem::take(&mut socket.identity);
+                self.probe.measure(|| {
+                    host.shard.handle_connect(connection, *request, identity, endpoint)
+                });
                 socket.opened = Some(moment);
                 connection
             }
@@ -168,19 +192,21 @@ impl Machine {
         (socket.phase, socket.has_late_read) = (Phase::Open(shard, connection), false);
         if !socket.inbound.is_empty() {
             let bytes = socket.inbound.drain(..len.min(socket.inbound.len()));
-            host.shard.handle_bytes(connection, bytes.as_slice());
+            self.probe.measure(|| host.shard.handle_bytes(connection, bytes.as_slice()));
         }
         if socket.inbound.is_empty() && socket.has_hung_up {
             socket.is_end_told = true;
-            host.shard.handle_closed(connection);
+            self.probe.measure(|| host.shard.handle_closed(connection));
         }
     }
 
     /// Returns whether the turn had any effect.
-    fn finish_turn(&mut self, shard: ShardId) -> bool {
-        self.hosts[shard.index()].shard.finish_turn();
+    pub fn finish_turn(&mut self, shard: ShardId) -> bool {
+        self.call_shard(shard, Shard::finish_turn);
+        self.probe.note_turn(&self.hosts[shard.index()].shard);
         let (mut has_effect, mut has_sent_batch) = (false, false);
-        while let Some(effect) = self.hosts[shard.index()].shard.poll_effect() {
+        while let Some(effect) = self.call_shard(shard, Shard::poll_effect) {
+            self.probe.note_effect(&effect);
             let is_late = has_sent_batch && matches!(effect, Effect::Commit(_));
             assert!(!is_late, "a commit follows a batch of its own turn");
             has_sent_batch |= matches!(effect, Effect::Batch(..));
@@ -229,6 +255,7 @@ impl Machine {
             Effect::Answer(id, outcome) => {
                 self.trace(format_args!("  {id:?} ends in {outcome:?}"));
                 (id, std::mem::discriminant(&outcome)).hash(&mut self.hasher);
+                assert!((1..=self.call_count).contains(&id.0), "{id:?} was never made");
                 let asked = self.open_calls.remove(&id);
                 assert!(asked.is_none_or(|asked| asked == shard), "another shard answers {id:?}");
                 assert!(self.outcomes.insert(id, outcome).is_none(), "{id:?} has two outcomes");
