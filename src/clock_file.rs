@@ -65,10 +65,10 @@ impl ClockFile {
     pub fn save(&mut self) {
         self.latest = self.clock.read();
         let text = serde_json::to_string_pretty(&self.latest).expect("it holds numbers and text");
-        let failure = ringmq_http_gateway::write_file(&self.path, &text).err();
+        let failure = ringmq_atomic_file::write(&self.path, &text).err();
         let was_behind = std::mem::replace(&mut self.is_behind, failure.is_some());
         if let Some(error) = failure.filter(|_| !was_behind) {
-            tracing::warn!("{:#}", anyhow::Error::from(error));
+            tracing::warn!("cannot write {}: {error}", self.path.display());
         }
     }
 }

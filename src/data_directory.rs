@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use ringmq_runtime::Protocol;
 use serde::{Deserialize, Serialize};
-use tempfile::NamedTempFile;
 
 const ADDRESSES_FILE: &str = "addresses.json";
 /// The directory itself stays unlocked, as `ringmq passwd` locks the directory of the file it edits.
@@ -92,13 +91,8 @@ impl DataDirectory {
     pub fn announce(&self, addresses: &Addresses) -> Result<Option<File>> {
         let path = self.path.join(ADDRESSES_FILE);
         let text = serde_json::to_string_pretty(addresses)?;
-        let replace = || -> io::Result<File> {
-            let mut file = NamedTempFile::new_in(&self.path)?;
-            file.as_file().lock()?;
-            file.write_all(text.as_bytes())?;
-            Ok(file.persist(&path)?)
-        };
-        match replace() {
+        let fill = |file: &mut File| file.lock().and_then(|()| file.write_all(text.as_bytes()));
+        match ringmq_atomic_file::replace(&path, fill) {
             Err(error) if is_lack_of_room(&error) => {
                 let cure = "`ringmq ctl` cannot find this broker until it restarts with room";
                 let warn =

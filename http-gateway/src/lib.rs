@@ -20,7 +20,6 @@ mod sync_request;
 
 pub use auth::{API_KEY_FILE, ApiKeys};
 pub use error::GatewayError;
-pub use files::write as write_file;
 pub use gateway::{Gateway, GatewayOptions, ReloadHook};
 pub use http::ApiError;
 pub use settings::{HttpSettings, SyncRequestSettings};

@@ -37,7 +37,7 @@ pub enum EditError {
 pub struct PasswordEditor {
     path: PathBuf,
     /// Locked, so that editors take turns. A lock on the file would not outlive its replacement.
-    directory: File,
+    _directory: File,
     /// `None` where a user was deleted.
     lines: Vec<Option<String>>,
     positions: HashMap<String, usize>,
@@ -50,7 +50,7 @@ impl PasswordEditor {
         // Replace the file that a symbolic link points to, not the link.
         let path =
             fs::canonicalize(path).or_else(|_| std::path::absolute(path)).map_err(unwritable)?;
-        let directory = File::open(directory_of(&path)).map_err(unwritable)?;
+        let directory = File::open(path.parent().unwrap_or(&path)).map_err(unwritable)?;
         directory.lock().map_err(unwritable)?;
         let parse = |bytes: &[u8]| {
             let file = PasswordFile::parse(bytes)?;
@@ -60,7 +60,7 @@ impl PasswordEditor {
         let exists = path.try_exists().map_err(unwritable)?;
         let (lines, positions) =
             if exists { text::load(&path, parse)? } else { Default::default() };
-        Ok(Self { path, directory, lines, positions })
+        Ok(Self { path, _directory: directory, lines, positions })
     }
 
     pub fn contains(&self, user: &str) -> bool {
@@ -107,18 +107,12 @@ impl PasswordEditor {
 
     fn replace(&self) -> io::Result<()> {
         let text = String::from_iter(self.lines.iter().flatten().flat_map(|line| [line, "\n"]));
-        let mut file = tempfile::NamedTempFile::new_in(directory_of(&self.path))?;
-        // Otherwise an edit under sudo would lock the broker's own user out of the file.
-        if let Ok(old) = fs::metadata(&self.path) {
-            fchown(&file, Some(old.uid()), None)?;
-        }
-        file.write_all(text.as_bytes())?;
-        file.as_file().sync_all()?;
-        file.persist(&self.path)?;
-        self.directory.sync_all()
+        ringmq_atomic_file::replace_durably(&self.path, |file| {
+            // Otherwise an edit under sudo would lock the broker's own user out of the file.
+            if let Ok(old) = fs::metadata(&self.path) {
+                fchown(&*file, Some(old.uid()), None)?;
+            }
+            file.write_all(text.as_bytes())
+        })
     }
-}
-
-fn directory_of(absolute: &Path) -> &Path {
-    absolute.parent().unwrap_or(absolute)
 }
