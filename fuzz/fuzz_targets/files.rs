@@ -8,6 +8,7 @@ use std::str::FromStr;
 
 use libfuzzer_sys::fuzz_target;
 use ringmq_access::{AccessSettings, Identity, PasswordFile, Policy};
+use ringmq_codec::QoS;
 use ringmq_fuzz as _;
 use ringmq_http_gateway::ApiKeys;
 use ringmq_model::{ByteSize, Period};
@@ -25,10 +26,12 @@ fn meaning(bytes: &[u8]) -> impl PartialEq + Debug + use<> {
         [(Identity::anonymous(), "c"), (Identity::named("u"), "c/+")].map(
             |(identity, client_id)| {
                 let may = policy.permissions(&identity, client_id);
+                let qos = QoS::AtMostOnce;
                 let names = ["a", "a/u", "a/c", "$SYS/a"].map(str::as_bytes);
                 let filters = ["a/#", "+/u", "#"].map(str::as_bytes);
-                let uses = names.map(|name| (may.may_publish(name), may.may_receive(name)));
-                (uses, filters.map(|filter| may.may_subscribe(filter)))
+                let uses =
+                    names.map(|name| (may.may_publish_as(name, qos, false), may.may_receive(name)));
+                (uses, filters.map(|filter| may.may_subscribe_at(filter, qos)))
             },
         )
     });

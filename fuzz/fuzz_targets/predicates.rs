@@ -57,12 +57,9 @@ fuzz_target!(|text: &str| {
         let clauses = line.split('&').filter_map(split);
         let message = Vec::from_iter(clauses.map(|(key, _, value)| (key, value)));
         let facts = Facts::from_iter(message.iter().map(|it| (it.0.as_bytes(), it.1.as_bytes())));
-        let (mut found, mut expected) = (Vec::new(), Vec::new());
-        for (expression, &text) in &present {
-            let does_hold = holds(text, &message);
-            assert_eq!(expression.holds(&facts), does_hold, "{text:?} on {message:?}");
-            expected.extend(does_hold.then_some(text));
-        }
+        let mut expected =
+            Vec::from_iter(present.values().copied().filter(|text| holds(text, &message)));
+        let mut found = Vec::new();
         index.for_each_match(&facts, |&text| found.push(text));
         found.sort_unstable();
         expected.sort_unstable();

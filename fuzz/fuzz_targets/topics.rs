@@ -9,7 +9,7 @@ use std::ops::ControlFlow;
 use libfuzzer_sys::fuzz_target;
 use ringmq_codec::topic::{check_filter, check_name};
 use ringmq_fuzz as _;
-use ringmq_matching::{FilterMap, TopicMap, filter_covers, filter_matches};
+use ringmq_matching::{FilterMap, TopicMap, filter_matches};
 
 /// MQTT 5, section 4.7, sharing no code with the broker.
 fn matches(filter: &str, topic: &str) -> bool {
@@ -25,6 +25,19 @@ fn matches(filter: &str, topic: &str) -> bool {
         }
     }
     levels.next().is_none()
+}
+
+/// Whether `outer` matches every topic that `inner` matches.
+fn covers(outer: &str, inner: &str) -> bool {
+    // No topic is empty, so in these two filters `#` stands for at least one level.
+    let inner = match inner {
+        "#" => "+/#",
+        "/#" => "/+/#",
+        _ => inner,
+    };
+    let depth = |filter: &str| filter.split('/').count();
+    let covers_the_rest = outer.ends_with('#') && depth(outer) <= depth(inner);
+    matches(outer, inner) && (covers_the_rest || !inner.ends_with('#'))
 }
 
 fn is_valid_filter(filter: &str) -> bool {
@@ -82,11 +95,11 @@ fuzz_target!(|input: (u8, &str)| {
         for topic in &topics {
             assert_eq!(filter_matches(filter.as_bytes(), topic.as_bytes()), matches(filter, topic));
         }
-        let mut covers = Vec::new();
-        filter_map.for_each_cover(filter.as_bytes(), |&outer| covers.push(outer));
+        let mut found = Vec::new();
+        filter_map.for_each_cover(filter.as_bytes(), |&outer| found.push(outer));
         for outer in &filters {
-            let does_cover = filter_covers(outer.as_bytes(), filter.as_bytes());
-            assert_eq!(covers.contains(outer), does_cover, "{outer:?} over {filter:?}");
+            let does_cover = covers(outer, filter);
+            assert_eq!(found.contains(outer), does_cover, "{outer:?} over {filter:?}");
             assert!(!does_cover || expected.iter().all(|topic| matches(outer, topic)));
         }
     }

@@ -17,18 +17,13 @@ pub fn filter_matches(filter: &[u8], topic: &[u8]) -> bool {
     for wanted in levels(filter) {
         match (wanted, topic_levels.next()) {
             (ALL_LEVELS, _) => return true,
-            // Only `filter_covers` brings a `#` here, and nothing but another `#` covers it.
+            // A `#` in the topic stands for any levels, so only another `#` matches it.
             (_, None | Some(ALL_LEVELS)) => return false,
             (_, Some(level)) if wanted != ONE_LEVEL && wanted != level => return false,
             _ => {}
         }
     }
     topic_levels.next().is_none()
-}
-
-/// Whether `outer` matches every topic that `inner` matches.
-pub fn filter_covers(outer: &[u8], inner: &[u8]) -> bool {
-    filter_matches(outer, spell_out_required_level(inner))
 }
 
 /// No topic is empty, so in these two filters `#` stands for at least one level.

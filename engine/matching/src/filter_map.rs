@@ -80,7 +80,7 @@ impl<T> FilterMap<T> {
         self.wildcard.as_ref().map_or(0, |trie| trie.for_each_match(topic, visit))
     }
 
-    /// Visits the value of each filter that [covers](crate::filter_covers) this one, once.
+    /// Visits the value of each filter that matches every topic that this one matches, once.
     pub fn for_each_cover<'a>(&'a self, filter: &[u8], visit: impl FnMut(&'a T)) {
         self.for_each_match(spell_out_required_level(filter), visit);
     }

@@ -1,12 +1,11 @@
 //! Decides who gets a message: by topic first, then by User Properties.
 //!
-//! Each index has a plain function that defines its answer and serves as the tests' oracle.
-//!
-//! | Question | Index | Definition |
-//! |---|---|---|
-//! | Which filters match this topic? | [`FilterMap`] | [`filter_matches`] |
-//! | Which topics match this filter? | [`TopicMap`] | [`filter_matches`] |
-//! | Which expressions hold for this message? | [`PredicateIndex`] | [`Expression::holds`] |
+//! | Question | Answered by |
+//! |---|---|
+//! | Does this filter match this topic? | [`filter_matches`] |
+//! | Which filters match this topic? | [`FilterMap`] |
+//! | Which topics match this filter? | [`TopicMap`] |
+//! | Which expressions hold for this message? | [`PredicateIndex`] |
 //!
 //! Callers validate topics and filters first. Hashes are randomly keyed, yet every visiting order
 //! depends only on the calls made, so a simulation replays from its seed.
@@ -17,7 +16,7 @@ mod predicate;
 mod topic_map;
 mod wildcard_trie;
 
-pub use filter::{filter_covers, filter_matches, has_wildcards};
+pub use filter::{filter_matches, has_wildcards};
 pub use filter_map::FilterMap;
 pub use predicate::{Expression, ExpressionError, Facts, PredicateIndex};
 pub use topic_map::TopicMap;

@@ -1,4 +1,4 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -23,14 +23,16 @@ fn matching<T: Copy>(index: &PredicateIndex<T>, facts: &Facts) -> Vec<T> {
     found
 }
 
-/// Asks both the expression and an index that holds it.
-fn holds(text: &str, properties: &[(&str, &str)]) -> bool {
-    let (expression, facts) = (parse(text), facts(properties));
+fn expression_holds(expression: &Expression, facts: &Facts) -> bool {
     let mut index = PredicateIndex::<()>::default();
-    index.get_or_default(&expression);
-    let holds = expression.holds(&facts);
-    assert_eq!(matching(&index, &facts).len(), usize::from(holds), "{text}");
-    holds
+    index.get_or_default(expression);
+    let found = matching(&index, facts);
+    assert!(found.len() <= 1, "{expression:?} is found twice");
+    !found.is_empty()
+}
+
+fn holds(text: &str, properties: &[(&str, &str)]) -> bool {
+    expression_holds(&parse(text), &facts(properties))
 }
 
 #[test]
@@ -164,31 +166,38 @@ fn a_huge_message_matches_each_of_many_predicates_once() {
 #[test]
 fn thousands_of_ranges_stay_right_as_they_come_and_go() {
     let mut random = fastrand::Rng::with_seed(1);
-    let ranges = BTreeSet::from_iter((0..6000).map(|_| {
+    // Each with the least value that it takes, and the first that is too large.
+    let ranges = BTreeMap::from_iter((0..6000).map(|_| {
         let (low, widest) = (random.i32(-5000..5000), [3, 50, 5000][random.usize(..3)]);
         match random.u8(..8) {
-            0 => parse(&format!("v>{low}")),
-            1 => parse(&format!("v<={low}")),
-            _ => parse(&format!("v>={low}&v<{}", low + random.i32(-2..widest))),
+            0 => (parse(&format!("v>{low}")), (low + 1, i32::MAX)),
+            1 => (parse(&format!("v<={low}")), (i32::MIN, low + 1)),
+            _ => {
+                let end = low + random.i32(-2..widest);
+                (parse(&format!("v>={low}&v<{end}")), (low, end))
+            }
         }
     }));
     let mut ranges = Vec::from_iter(ranges);
     random.shuffle(&mut ranges);
     let mut index = PredicateIndex::default();
     let mut check = |index: &PredicateIndex<usize>, present: std::ops::Range<usize>| {
-        let message = [(); 2].map(|()| ("v".to_owned(), random.i32(-5100..5100).to_string()));
-        let facts = facts(&message[..random.usize(1..=2)]);
-        let mut found = matching(index, &facts);
+        let values = [(); 2].map(|()| random.i32(-5100..5100));
+        let values = &values[..random.usize(1..=2)];
+        let message = Vec::from_iter(values.iter().map(|it| ("v".to_owned(), it.to_string())));
+        let holds =
+            |(low, end)| values.iter().any(|&it| it >= low) && values.iter().any(|&it| it < end);
+        let mut found = matching(index, &facts(&message));
         found.sort_unstable();
-        assert_eq!(found, Vec::from_iter(present.filter(|&it| ranges[it].holds(&facts))));
+        assert_eq!(found, Vec::from_iter(present.filter(|&it| holds(ranges[it].1))));
     };
-    for (number, range) in ranges.iter().enumerate() {
+    for (number, (range, _)) in ranges.iter().enumerate() {
         *index.get_or_default(range) = number;
         if number % 100 == 0 {
             check(&index, 0..number + 1);
         }
     }
-    for (number, range) in ranges.iter().enumerate() {
+    for (number, (range, _)) in ranges.iter().enumerate() {
         assert_eq!(index.remove(range), Some(number));
         if number % 100 == 0 {
             check(&index, number + 1..ranges.len());
@@ -251,7 +260,7 @@ proptest! {
             let facts = facts(message);
             let holds = |&it: &usize| toggled[it].iter().all(|clause| clause_holds(clause, message));
             for (number, expression) in expressions.iter().enumerate() {
-                prop_assert_eq!(expression.holds(&facts), holds(&number));
+                prop_assert_eq!(expression_holds(expression, &facts), holds(&number));
             }
             let mut found = matching(&indexes[0], &facts);
             prop_assert_eq!(&found, &matching(&indexes[1], &facts));

@@ -5,7 +5,7 @@ use proptest::collection::{btree_set, vec};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
-use ringmq_matching::{FilterMap, TopicMap, filter_covers, filter_matches, has_wildcards};
+use ringmq_matching::{FilterMap, TopicMap, filter_matches, has_wildcards};
 
 /// `!` sorts before `/` and `0` right after it, which is where a seek can go wrong.
 const LEVELS: &[&str] = &["a", "a!", "a0", "b", "", "$s", "a-level-too-long-to-lie-inline"];
@@ -27,6 +27,17 @@ fn filter() -> impl Strategy<Value = String> {
 
 fn matches(filter: &str, topic: &str) -> bool {
     filter_matches(filter.as_bytes(), topic.as_bytes())
+}
+
+/// Whether `outer` matches every topic that `inner` matches.
+fn covers(outer: &str, inner: &str) -> bool {
+    // No topic is empty, so in these two filters `#` stands for at least one level.
+    let inner = match inner {
+        "#" => "+/#",
+        "/#" => "/+/#",
+        _ => inner,
+    };
+    matches(outer, inner)
 }
 
 /// Every name of up to `depth` of these levels.
@@ -102,8 +113,8 @@ fn a_filter_covers_another_exactly_when_it_matches_all_its_topics() {
     let matched: Vec<_> = filters.iter().map(matched).collect();
     for (outer, outer_topics) in filters.iter().zip(&matched) {
         for (inner, inner_topics) in filters.iter().zip(&matched) {
-            let covers = filter_covers(outer.as_bytes(), inner.as_bytes());
-            assert_eq!(covers, inner_topics.is_subset(outer_topics), "{outer} over {inner}");
+            let expected = inner_topics.is_subset(outer_topics);
+            assert_eq!(covers(outer, inner), expected, "{outer} over {inner}");
         }
     }
 }
@@ -182,11 +193,11 @@ proptest! {
             found.sort();
             prop_assert_eq!(found, Vec::from_iter(model.values().filter(|it| matches(it, topic))));
         }
-        for inner in toggled.iter().map(String::as_bytes) {
+        for inner in &toggled {
             let mut found = Vec::new();
-            maps[0].for_each_cover(inner, |outer| found.push(outer));
+            maps[0].for_each_cover(inner.as_bytes(), |outer| found.push(outer));
             found.sort();
-            let expected = model.values().filter(|outer| filter_covers(outer.as_bytes(), inner));
+            let expected = model.values().filter(|outer| covers(outer, inner));
             prop_assert_eq!(found, Vec::from_iter(expected));
         }
     }

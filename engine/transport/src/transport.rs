@@ -175,15 +175,6 @@ impl Transport {
         self.proxied_source
     }
 
-    /// The application protocol that the TLS handshake chose.
-    pub fn alpn(&self) -> Option<&[u8]> {
-        self.tls.as_ref()?.state().alpn_protocol()
-    }
-
-    pub fn is_resumed(&self) -> bool {
-        self.tls.as_ref().is_some_and(|tls| tls.is_resumed())
-    }
-
     /// Whether the peer proved that it holds a trusted certificate.
     pub fn has_peer_certificate(&self) -> bool {
         self.tls.as_ref().is_some_and(|tls| !tls.peer_chain().is_empty())

@@ -45,13 +45,6 @@ impl Permissions {
         self.0.is_none()
     }
 
-    /// Whether the client may publish here at every QoS, retained or not. A token's rules can be
-    /// finer, so prefer [`may_publish_as`](Self::may_publish_as).
-    #[inline]
-    pub fn may_publish(&self, topic: &[u8]) -> bool {
-        self.allows_all(topic, Operations::WRITE)
-    }
-
     #[inline]
     pub fn may_publish_as(&self, topic: &[u8], qos: QoS, is_retained: bool) -> bool {
         self.allows_all(topic, Operations::publish(is_retained).within(Operations::at(qos)))
@@ -63,12 +56,7 @@ impl Permissions {
         self.allowed(topic).within(Operations::RECEIVE) != Operations::NONE
     }
 
-    /// Whether a readable rule covers the filter and no denial covers all of it, at every QoS. A
-    /// token's rules can be finer, so prefer [`may_subscribe_at`](Self::may_subscribe_at).
-    pub fn may_subscribe(&self, filter: &[u8]) -> bool {
-        self.allows_all(filter, Operations::SUBSCRIBE)
-    }
-
+    /// Whether a readable rule covers the filter and no denial covers all of it.
     pub fn may_subscribe_at(&self, filter: &[u8], qos: QoS) -> bool {
         self.allows_all(filter, Operations::SUBSCRIBE.within(Operations::at(qos)))
     }

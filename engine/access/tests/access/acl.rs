@@ -4,7 +4,6 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
-use ringmq_access::Permissions;
 use ringmq_matching::filter_matches;
 
 use crate::*;
@@ -20,7 +19,7 @@ fn sample(user: Option<&str>) -> Permissions {
 
 /// As `ls` would show it.
 fn access(permissions: &Permissions, topic: &str) -> &'static str {
-    match (permissions.may_receive(topic.as_bytes()), permissions.may_publish(topic.as_bytes())) {
+    match (permissions.may_receive(topic.as_bytes()), may_publish(permissions, topic.as_bytes())) {
         (true, true) => "rw",
         (true, false) => "r-",
         (false, true) => "-w",
@@ -31,14 +30,14 @@ fn access(permissions: &Permissions, topic: &str) -> &'static str {
 #[test]
 fn without_an_acl_everything_is_allowed() {
     let permissions = Policy::default().permissions(&Identity::anonymous(), "+");
-    assert!(permissions.is_unrestricted() && permissions.may_subscribe(b"#"));
+    assert!(permissions.is_unrestricted() && may_subscribe(&permissions, b"#"));
     assert_eq!(access(&permissions, "$SYS/x"), "rw");
 }
 
 #[test]
 fn an_empty_acl_file_denies_everything() {
     let permissions = permissions("", Some("alice"), "client");
-    assert!(!permissions.is_unrestricted() && !permissions.may_subscribe(b"a"));
+    assert!(!permissions.is_unrestricted() && !may_subscribe(&permissions, b"a"));
     assert_eq!(access(&permissions, "a"), "--");
 }
 
@@ -73,10 +72,10 @@ fn each_client_gets_its_own_section_and_the_patterns() {
 fn a_subscription_must_lie_within_a_readable_rule_and_not_within_a_denial() {
     let alice = sample(Some("alice"));
     for filter in ["home/#", "home/+/code", "weather/+/today", "users/alice/+"] {
-        assert!(alice.may_subscribe(filter.as_bytes()), "{filter}");
+        assert!(may_subscribe(&alice, filter.as_bytes()), "{filter}");
     }
     for filter in ["#", "+/hall", "home/safe/+", "weather/#", "users/+/inbox", "living room/lamp"] {
-        assert!(!alice.may_subscribe(filter.as_bytes()), "{filter}");
+        assert!(!may_subscribe(&alice, filter.as_bytes()), "{filter}");
     }
 }
 
@@ -109,7 +108,7 @@ fn a_crafted_name_cannot_widen_a_pattern() {
             assert_eq!(access(&permissions, topic), "--", "{name:?} on {topic}");
         }
         for filter in ["#", "+/#", "a/+", "a/#", "b/+", "$SYS/#"] {
-            assert!(!permissions.may_subscribe(filter.as_bytes()), "{name:?} on {filter}");
+            assert!(!may_subscribe(&permissions, filter.as_bytes()), "{name:?} on {filter}");
         }
     }
 }
@@ -181,8 +180,8 @@ proptest! {
             });
             let topic = topic.as_bytes();
             prop_assert_eq!(permissions.may_receive(topic), has("read") && !has("deny"));
-            prop_assert_eq!(permissions.may_subscribe(topic), has("read") && !has("deny"));
-            prop_assert_eq!(permissions.may_publish(topic), has("write") && !has("deny"));
+            prop_assert_eq!(may_subscribe(&permissions, topic), has("read") && !has("deny"));
+            prop_assert_eq!(may_publish(&permissions, topic), has("write") && !has("deny"));
         }
     }
 }

@@ -40,10 +40,10 @@ fn an_acl_file_reads_the_same_however_it_was_saved() {
     for text in variants("sample.acl").into_iter().chain([spread.into()]) {
         let alice = load_acl(&text).unwrap().permissions(&Identity::named("alice"), "lamp");
         assert!(
-            alice.may_publish(b"living room/lamp") && alice.may_publish(b"users/alice"),
+            may_publish(&alice, b"living room/lamp") && may_publish(&alice, b"users/alice"),
             "{text:?}"
         );
-        assert!(!alice.may_publish(b"users/alice/quota"), "{text:?}");
+        assert!(!may_publish(&alice, b"users/alice/quota"), "{text:?}");
     }
 }
 

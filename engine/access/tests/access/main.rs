@@ -9,10 +9,29 @@ mod tokens;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ringmq_access::{AccessSettings, Denial, Identity, LoadError, Login, Policy};
+use ringmq_access::{AccessSettings, Denial, Identity, LoadError, Login, Permissions, Policy};
+use ringmq_codec::QoS;
 use tempfile::NamedTempFile;
 
 const NOW_MS: u64 = 1_800_000_000_000;
+const LEVELS: [QoS; 3] = [QoS::AtMostOnce, QoS::AtLeastOnce, QoS::ExactlyOnce];
+
+/// The answer at every QoS, retained or not. It must be the same for all.
+fn may_publish(permissions: &Permissions, topic: &[u8]) -> bool {
+    let answers =
+        LEVELS.map(|qos| [false, true].map(|it| permissions.may_publish_as(topic, qos, it)));
+    the_same(answers.as_flattened())
+}
+
+/// The answer at every QoS. It must be the same for all.
+fn may_subscribe(permissions: &Permissions, filter: &[u8]) -> bool {
+    the_same(&LEVELS.map(|qos| permissions.may_subscribe_at(filter, qos)))
+}
+
+fn the_same(answers: &[bool]) -> bool {
+    assert!(answers.iter().all(|&answer| answer == answers[0]), "{answers:?}");
+    answers[0]
+}
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/access/fixtures").join(name)

@@ -1,11 +1,7 @@
-use ringmq_access::Permissions;
-use ringmq_codec::QoS;
 use serde_json::{Value, json};
 
 use crate::tokens::{hs256, load, sign};
 use crate::*;
-
-const LEVELS: [QoS; 3] = [QoS::AtMostOnce, QoS::AtLeastOnce, QoS::ExactlyOnce];
 
 /// A list of one rule, which allows all on `t` unless `fields` say otherwise.
 fn rule(fields: Value) -> Value {
@@ -36,10 +32,10 @@ fn in_a_list_of_rules_the_first_match_decides_and_the_file_gets_the_rest() {
         {"permission": "deny", "action": "subscribe", "topic": "home/hall"},
     ]);
     let with_file = claimed(acl.clone(), Some(fixture("sample.acl")));
-    assert!(with_file.may_publish(b"t/lamp/alice") && !with_file.may_receive(b"t/lamp/alice"));
-    assert!(!with_file.may_publish(b"t/late") && !with_file.may_publish(b"t/lamp/bob"));
-    assert!(with_file.may_publish(b"home/hall") && !with_file.may_receive(b"home/hall"));
-    assert!(!claimed(acl, None).may_publish(b"home/hall"));
+    assert!(may_publish(&with_file, b"t/lamp/alice") && !with_file.may_receive(b"t/lamp/alice"));
+    assert!(!may_publish(&with_file, b"t/late") && !may_publish(&with_file, b"t/lamp/bob"));
+    assert!(may_publish(&with_file, b"home/hall") && !with_file.may_receive(b"home/hall"));
+    assert!(!may_publish(&claimed(acl, None), b"home/hall"));
 }
 
 #[test]
@@ -49,11 +45,11 @@ fn allow_lists_are_all_that_the_client_may_do() {
     let topics =
         ["p/alice", "q/${username}", "q/alice", "s/1", "a", "home/hall"].map(str::as_bytes);
     assert_eq!(
-        topics.map(|it| permissions.may_publish(it)),
+        topics.map(|it| may_publish(&permissions, it)),
         [true, true, false, false, true, false]
     );
     assert_eq!(
-        topics.map(|it| permissions.may_subscribe(it)),
+        topics.map(|it| may_subscribe(&permissions, it)),
         [false, false, false, true, true, false]
     );
 }
@@ -70,21 +66,22 @@ fn a_rule_can_be_limited_to_some_qos_levels_or_to_retained_messages() {
     assert!(!permissions.may_publish_as(b"t", QoS::ExactlyOnce, false));
     assert!(permissions.may_subscribe_at(b"t", QoS::AtMostOnce) && permissions.may_receive(b"t"));
     assert!(!permissions.may_subscribe_at(b"t", QoS::ExactlyOnce));
-    assert!(!permissions.may_publish(b"t") && !permissions.may_subscribe(b"t"));
 }
 
 #[test]
 fn an_eq_rule_is_about_one_filter_spelled_exactly_so() {
     let only = claimed(json!([{"permission": "allow", "action": "all", "topic": "eq t/#"}]), None);
-    assert!(only.may_subscribe(b"t/#") && only.may_receive(b"t/1"));
-    assert!(!only.may_subscribe(b"t/1") && !only.may_publish(b"t/1"));
+    assert!(may_subscribe(&only, b"t/#") && only.may_receive(b"t/1"));
+    assert!(!may_subscribe(&only, b"t/1") && !may_publish(&only, b"t/1"));
     let acl = json!([
         {"permission": "deny", "action": "all", "topic": "eq #"},
         {"permission": "allow", "action": "all", "topic": "#"},
     ]);
     let all_but = claimed(acl, None);
     assert!(
-        !all_but.may_subscribe(b"#") && all_but.may_subscribe(b"t/#") && all_but.may_receive(b"t")
+        !may_subscribe(&all_but, b"#")
+            && may_subscribe(&all_but, b"t/#")
+            && all_but.may_receive(b"t")
     );
 }
 
@@ -115,7 +112,7 @@ fn retain_is_a_flag_in_any_spelling_or_all() {
             let may = claimed(rule(json!({"action": "pub", "retain": retain})), None);
             let verdicts = [false, true].map(|flag| may.may_publish_as(b"t", LEVELS[0], flag));
             assert_eq!(verdicts, expected, "{retain}");
-            assert!(!may.may_subscribe(b"t"));
+            assert!(!may_subscribe(&may, b"t"));
         }
     }
 }
@@ -127,9 +124,9 @@ fn a_rule_with_several_topics_holds_for_each() {
         {"permission": "allow", "action": "sub", "topic": "a/#", "topics": null},
     ]);
     let may = claimed(acl, None);
-    let verdicts = ["a/1", "a/#", "a/lamp", "a/2"].map(|it| may.may_subscribe(it.as_bytes()));
+    let verdicts = ["a/1", "a/#", "a/lamp", "a/2"].map(|it| may_subscribe(&may, it.as_bytes()));
     assert_eq!(verdicts, [false, false, false, true]);
-    assert!(claimed(json!({"pub": ["a"], "sub": null}), None).may_publish(b"a"));
+    assert!(may_publish(&claimed(json!({"pub": ["a"], "sub": null}), None), b"a"));
 }
 
 #[test]
@@ -139,7 +136,7 @@ fn topics_can_name_the_tokens_attributes_and_the_certificate() {
     let (policy, token) = (load(hs256()).unwrap(), sign(claims("oslo")));
     let login = Login { certificate_name: Some("pump"), ..login("alice", &token) };
     let may = policy.permissions(&policy.authenticate(&login, NOW_MS).unwrap(), "7");
-    assert!(may.may_publish(b"oslo/pump-7/a") && !may.may_publish(b"rome/pump-7/a"));
+    assert!(may_publish(&may, b"oslo/pump-7/a") && !may_publish(&may, b"rome/pump-7/a"));
     assert!(refusal(claims("oslo")).contains("the client needs a certificate"));
     for site in ["+", "#", "a/b", "", "$SYS", "${clientid}"] {
         assert!(refusal(claims(site)).contains("a placeholder's value must not"), "{site}");

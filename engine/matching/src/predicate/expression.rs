@@ -1,13 +1,12 @@
-//! The text after a subscription's `?`: its grammar and its meaning.
+//! The text after a subscription's `?`: its grammar.
 
 use std::fmt;
 use std::sync::Arc;
 
-use super::facts::Facts;
 use super::number::Number;
 
-/// Clauses that must all hold. Their order, repeats, spacing and the spelling of numbers do not
-/// tell two expressions apart. Clones share their clauses.
+/// Clauses that must each be satisfied by some value of their key. Their order, repeats, spacing
+/// and the spelling of numbers do not tell two expressions apart. Clones share their clauses.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Expression {
     /// Sorted, without repeats, never empty.
@@ -72,11 +71,6 @@ impl Expression {
         clauses.dedup();
         Ok(Self { clauses: clauses.into() })
     }
-
-    /// Whether each clause is satisfied by some value of its key.
-    pub fn holds(&self, facts: &Facts) -> bool {
-        self.clauses.iter().all(|clause| clause.holds(facts))
-    }
 }
 
 impl Clause {
@@ -116,19 +110,6 @@ impl Clause {
             _ => Test::Equals(value.into()),
         };
         Ok(Self { key: key.into(), test })
-    }
-
-    fn holds(&self, facts: &Facts) -> bool {
-        let Some(property) = facts.get(self.key.as_bytes()) else { return false };
-        match &self.test {
-            Test::Equals(value) => property.has_value(value.as_bytes()),
-            Test::Above(limit) => {
-                property.extremes().is_some_and(|it| it.largest >= limit.lowest())
-            }
-            Test::Below(limit) => {
-                property.extremes().is_some_and(|it| it.smallest <= limit.highest())
-            }
-        }
     }
 }
 

@@ -98,7 +98,7 @@ impl Tls {
         self.joiner.as_mut()
     }
 
-    pub fn is_resumed(&self) -> bool {
+    fn is_resumed(&self) -> bool {
         self.state().handshake_kind() == Some(HandshakeKind::Resumed)
     }
 

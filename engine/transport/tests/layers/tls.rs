@@ -6,7 +6,8 @@ use ringmq_transport::{
     ClientLayers, Flow, ServerLayers, TlsClient, TlsServer, TlsSettings, TransportError,
 };
 use rustls::{
-    ClientConfig, ConfigBuilder, RootCertStore, SupportedProtocolVersion,
+    ClientConfig, ClientConnection, ConfigBuilder, HandshakeKind, RootCertStore,
+    SupportedProtocolVersion,
     client::WantsClientCert,
     crypto::{CryptoProvider, ring::kx_group},
     pki_types::pem::PemObject,
@@ -46,6 +47,25 @@ pub fn shake(client: &TlsClient, server: &TlsServer) -> Result<End, TransportErr
     exchange(&mut client, &mut server, 4096)?;
     assert_eq!(server.plain, b"hello");
     Ok(server)
+}
+
+/// A handshake with rustls's own client, which can tell what was agreed, and the server's end.
+fn negotiate(client: &TlsClient, server: &TlsServer) -> (ClientConnection, End) {
+    let (_, mut server) = ends(client, server, false);
+    let mut client =
+        ClientConnection::new(client.config.clone(), client.server_name.clone()).unwrap();
+    while client.wants_write() {
+        let mut sent = Vec::new();
+        client.write_tls(&mut sent).unwrap();
+        server.receive(&sent, 4096).unwrap();
+        let mut answer = &std::mem::take(&mut server.wire)[..];
+        while !answer.is_empty() {
+            client.read_tls(&mut answer).unwrap();
+            client.process_new_packets().unwrap();
+        }
+    }
+    assert!(server.transport.is_established());
+    (client, server)
 }
 
 #[test]
@@ -92,8 +112,8 @@ fn both_versions_resume_and_remember_the_certificate() {
         .with_client_cert_resolver(modern.config.client_auth_cert_resolver.clone());
     for client in [TlsClient { config: Arc::new(old), ..modern.clone() }, modern] {
         for is_resumed in [false, true, true] {
-            let end = shake(&client, &server).unwrap();
-            assert_eq!(end.transport.is_resumed(), is_resumed);
+            let (agreed, end) = negotiate(&client, &server);
+            assert_eq!(agreed.handshake_kind() == Some(HandshakeKind::Resumed), is_resumed);
             assert_eq!(end.transport.peer_common_name().unwrap(), "device-1");
         }
     }
@@ -147,8 +167,8 @@ fn alpn_picks_the_servers_preference() {
     let mut client = authority.client();
     Arc::make_mut(&mut client.config).alpn_protocols = vec![b"http/1.1".into(), b"h2".into()];
     let server = TlsServer::load(&authority.server(), &["h2", "http/1.1"]).unwrap();
-    assert_eq!(shake(&client, &server).unwrap().transport.alpn(), Some(&b"h2"[..]));
-    assert_eq!(shake(&client, &load(&authority.server())).unwrap().transport.alpn(), None);
+    assert_eq!(negotiate(&client, &server).0.alpn_protocol(), Some(&b"h2"[..]));
+    assert_eq!(negotiate(&client, &load(&authority.server())).0.alpn_protocol(), None);
 }
 
 #[test]
