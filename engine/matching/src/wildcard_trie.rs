@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use crate::filter::{ALL_LEVELS, ONE_LEVEL, is_reserved, levels, split_level};
 
-/// A place in a slab, in four bytes even inside an `Option`.
+/// The key of a node or a value in its slab, in four bytes even inside an `Option`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct SlabKey(NonZeroU32);
 

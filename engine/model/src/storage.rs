@@ -213,9 +213,9 @@ pub struct Unrouted {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Recipient {
-    /// An `Enqueue` whose terms name no group.
+    /// An `Enqueue` whose options name no group.
     Queue(QueueId),
-    /// An `Enqueue` whose terms name this group.
+    /// An `Enqueue` whose options name this group.
     Group(Arc<str>),
     /// A `Retain`.
     Retained,

@@ -7,11 +7,11 @@ use ringmq_model::storage::{Change, Entry, Recipient, Recovered, RecoveredQueue,
 use ringmq_model::{Message, MessageId, QueueId, Retained, Timestamp};
 
 use crate::deadline::earliest;
+use crate::entry_list::EntryRef;
 use crate::queue::Queue;
-use crate::slots::Slot;
 
 /// Bytes of memory that an entry takes, with the spare room of its queue.
-const SLOT_WEIGHT: u64 = 128;
+const ENTRY_WEIGHT: u64 = 128;
 /// Bytes of memory that a message takes beyond its size.
 pub(crate) const MESSAGE_WEIGHT: u64 = 160;
 
@@ -34,12 +34,12 @@ struct Routing {
     served: Vec<Recipient>,
 }
 
-/// The messages of all slots, each once.
+/// The messages of all entries, each once.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Bodies {
-    /// With the number of slots that hold it.
+    /// With the number of entries that hold it.
     held: AHashMap<MessageId, (Message, usize)>,
-    /// The memory of the messages and their slots.
+    /// The memory of the messages and their entries.
     pub weight: u64,
     /// All the weight that was ever added.
     pub intake: u64,
@@ -47,7 +47,7 @@ pub(crate) struct Bodies {
 
 impl Bodies {
     fn hold(&mut self, id: MessageId, message: &Message) {
-        let mut weight = SLOT_WEIGHT;
+        let mut weight = ENTRY_WEIGHT;
         let (_, holders) = self.held.entry(id).or_insert_with(|| {
             weight += MESSAGE_WEIGHT + message.size() as u64;
             (message.clone(), 0)
@@ -57,19 +57,19 @@ impl Bodies {
         self.intake += weight;
     }
 
-    pub fn let_go(&mut self, id: MessageId) {
+    pub fn drop_ref(&mut self, id: MessageId) {
         let hash_map::Entry::Occupied(mut held) = self.held.entry(id) else {
-            unreachable!("every slot holds its message");
+            unreachable!("every entry holds its message");
         };
-        self.weight -= SLOT_WEIGHT;
+        self.weight -= ENTRY_WEIGHT;
         held.get_mut().1 -= 1;
         if held.get().1 == 0 {
             self.weight -= MESSAGE_WEIGHT + held.remove().0.size() as u64;
         }
     }
 
-    pub fn entry(&self, slot: &Slot) -> Entry {
-        slot.with_message(self.held[&slot.id].0.clone())
+    pub fn entry(&self, entry: &EntryRef) -> Entry {
+        entry.with_message(self.held[&entry.id].0.clone())
     }
 }
 
@@ -96,7 +96,7 @@ impl Ledger {
             }
             Change::DeleteQueue { queue: id } => {
                 if let Some(queue) = self.queues.remove(id) {
-                    queue.slots.iter_from(0).for_each(|slot| self.bodies.let_go(slot.id));
+                    queue.entries.iter_from(0).for_each(|entry| self.bodies.drop_ref(entry.id));
                     archive.delete_queue(*id, &queue);
                 }
             }
@@ -117,16 +117,16 @@ impl Ledger {
             Change::Enqueue { queue, entry } => self.enqueue(*queue, entry),
             Change::Release { queue: id, position } => {
                 let Some(queue) = self.queues.get_mut(id) else { return };
-                if let Some(slot) = queue.slots.get_mut(*position) {
-                    slot.is_released = true;
+                if let Some(entry) = queue.entries.get_mut(*position) {
+                    entry.is_released = true;
                 } else if queue.indexed.contains(position) {
                     archive.release(*id, *position);
                 }
             }
             Change::Dequeue { queue: id, position } => {
                 let Some(queue) = self.queues.get_mut(id) else { return };
-                if let Some(message) = queue.slots.remove(*position) {
-                    self.bodies.let_go(message);
+                if let Some(message) = queue.entries.remove(*position) {
+                    self.bodies.drop_ref(message);
                 } else if queue.indexed.contains(position) {
                     archive.dequeue(*id, *position);
                 }
@@ -160,7 +160,7 @@ impl Ledger {
         let Some(queue) = self.queues.get_mut(&queue_id) else { return };
         let arrival = self.bodies.intake;
         self.bodies.hold(id, message);
-        queue.slots.push(Slot::new(entry, arrival));
+        queue.entries.push(EntryRef::new(entry, arrival));
         if let Some(expiry) = message.view().expires_at {
             queue.note_expiry(expiry);
             self.sweep_at = earliest(self.sweep_at, queue.sweep_due());
@@ -185,35 +185,37 @@ impl Ledger {
 
     /// The entries in memory from a position on.
     pub fn entries(&self, queue: QueueId, from: u64) -> impl Iterator<Item = Entry> {
-        self.queues
-            .get(&queue)
-            .into_iter()
-            .flat_map(move |queue| queue.slots.iter_from(from).map(|slot| self.bodies.entry(slot)))
+        self.queues.get(&queue).into_iter().flat_map(move |queue| {
+            queue.entries.iter_from(from).map(|entry| self.bodies.entry(entry))
+        })
     }
 
     /// The entries that [`take_old_entries`](Self::take_old_entries) would leave.
     pub fn young_entries(&self, arrival_end: u64) -> impl Iterator<Item = (QueueId, Entry)> {
         self.queues.iter().flat_map(move |(&id, queue)| {
-            let young = queue.slots.iter_from(0).filter(move |slot| slot.arrival >= arrival_end);
-            young.map(move |slot| (id, self.bodies.entry(slot)))
+            let young =
+                queue.entries.iter_from(0).filter(move |entry| entry.arrival >= arrival_end);
+            young.map(move |entry| (id, self.bodies.entry(entry)))
         })
     }
 
     /// Takes out the entries that came before the intake reached `arrival_end`, in order.
     pub fn take_old_entries(&mut self, arrival_end: u64) -> Vec<(QueueId, Entry)> {
         let mut queues: Vec<_> =
-            self.queues.iter_mut().filter(|(_, queue)| queue.slots.holds_memory()).collect();
+            self.queues.iter_mut().filter(|(_, queue)| queue.entries.holds_memory()).collect();
         queues.sort_unstable_by_key(|(id, _)| **id);
         let mut entries = Vec::new();
         for (&id, queue) in queues {
-            while let Some(slot) = queue.slots.first().filter(|slot| slot.arrival < arrival_end) {
-                let entry = self.bodies.entry(slot);
-                queue.slots.remove(entry.position);
-                self.bodies.let_go(entry.id);
+            while let Some(entry) =
+                queue.entries.first().filter(|entry| entry.arrival < arrival_end)
+            {
+                let entry = self.bodies.entry(entry);
+                queue.entries.remove(entry.position);
+                self.bodies.drop_ref(entry.id);
                 queue.note_indexed(entry.position);
                 entries.push((id, entry));
             }
-            queue.slots.shrink_to_fit();
+            queue.entries.shrink_to_fit();
         }
         entries
     }

@@ -7,6 +7,7 @@
 mod backend;
 mod deadline;
 mod disk;
+mod entry_list;
 mod error;
 mod handle;
 mod ledger;
@@ -16,7 +17,6 @@ mod queue;
 mod quota;
 mod retained;
 mod settings;
-mod slots;
 mod stats;
 mod subscriptions;
 mod sweep;

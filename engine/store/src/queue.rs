@@ -8,7 +8,7 @@ use ringmq_model::Timestamp;
 use ringmq_model::storage::Owner;
 
 use crate::deadline::earliest;
-use crate::slots::Slots;
+use crate::entry_list::EntryList;
 use crate::subscriptions::Subscriptions;
 
 #[derive(Clone, Debug)]
@@ -17,7 +17,7 @@ pub(crate) struct Queue {
     pub subscriptions: Subscriptions,
     pub incoming: BTreeSet<PacketId>,
     /// They follow whatever the index holds.
-    pub slots: Slots,
+    pub entries: EntryList,
     /// Covers the positions of the entries that have gone to the index.
     pub indexed: Range<u64>,
     /// No entry that the store may drop expires before this.
@@ -31,7 +31,7 @@ impl Queue {
             owner,
             subscriptions: Subscriptions::default(),
             incoming: BTreeSet::new(),
-            slots: Slots::default(),
+            entries: EntryList::default(),
             indexed: 0..0,
             sweep_at: None,
             has_held_expiring: false,
@@ -75,7 +75,7 @@ impl Queue {
 
     /// From the first entry to just past the last, provided that `indexed` is tight.
     pub fn positions(&self) -> Range<u64> {
-        match self.slots.first().zip(self.slots.last()) {
+        match self.entries.first().zip(self.entries.last()) {
             None => self.indexed.clone(),
             Some((first, last)) if self.indexed.is_empty() => first.position..last.position + 1,
             Some((_, last)) => self.indexed.start..last.position + 1,

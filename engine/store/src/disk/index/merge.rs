@@ -129,7 +129,7 @@ impl Index {
         let number = self.fresh_number(&mut files, pack::EXTENSION);
         let mut writer = PackWriter::create(&view.directory, view.salt, info.id, number)?;
         for slot in info.slots().filter(|slot| pack.is_held(*slot)) {
-            writer.push(slot, reader.spelling(slot)?)?;
+            writer.push(slot, reader.encoded_message(slot)?)?;
         }
         let rewritten = writer.finish()?;
         self.edit(files, |view| _ = view.packs.insert(info.id, rewritten))

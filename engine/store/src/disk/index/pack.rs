@@ -115,7 +115,7 @@ impl PackReader {
         self.file.expect_length(self.info.size)?;
         for slot in self.info.slots() {
             if !self.extent(slot)?.is_empty() {
-                self.spelling(slot)?;
+                self.encoded_message(slot)?;
             }
         }
         Ok(())
@@ -135,14 +135,14 @@ impl PackReader {
     }
 
     /// The slot's message, as it is stored.
-    pub fn spelling(&mut self, slot: u32) -> Result<&[u8]> {
+    pub fn encoded_message(&mut self, slot: u32) -> Result<&[u8]> {
         let extent = self.extent(slot)?;
         let sealed = self.messages.read(&self.file, extent, self.info.size)?;
         self.salt.at(slot.into()).unseal(sealed).ok_or_else(|| bad_slot(&self.file, slot))
     }
 
     pub fn message(&mut self, slot: u32) -> Result<Message> {
-        decode(self.spelling(slot)?).ok_or_else(|| bad_slot(&self.file, slot))
+        decode(self.encoded_message(slot)?).ok_or_else(|| bad_slot(&self.file, slot))
     }
 }
 
