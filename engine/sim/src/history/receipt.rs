@@ -7,12 +7,12 @@ use super::{
 };
 use crate::{Moment, Publication};
 
-fn subscription_ids(publication: &Publication) -> Vec<u32> {
+fn subscription_ids(publish: &Publication) -> Vec<u32> {
     let id = |property| match property {
         (PropertyId::SubscriptionIdentifier, Value::Integer(id)) => Some(id),
         _ => None,
     };
-    publication.properties.as_properties().iter().filter_map(id).collect()
+    publish.properties.as_properties().iter().filter_map(id).collect()
 }
 
 impl History {
@@ -21,40 +21,37 @@ impl History {
         &mut self,
         session: usize,
         connection: usize,
-        publication: &Publication,
+        publish: &Publication,
         at: Moment,
     ) -> usize {
-        let (copy, ids) = (self.copy_in(publication), subscription_ids(publication));
+        let (copy, ids) = (self.copy_in(publish), subscription_ids(publish));
         let mut receipt = Receipt {
             session,
             connection,
-            topic: publication.topic.clone(),
+            topic: publish.topic.clone(),
             copy,
-            route: self
-                .shared_route(&self.sessions[session], publication, &ids)
-                .unwrap_or(Route::Live),
-            qos: publication.qos,
+            route: self.shared_route(&self.sessions[session], publish, &ids).unwrap_or(Route::Live),
+            qos: publish.qos,
             at,
-            is_resend: publication.dup
+            is_resend: publish.dup
                 && (self.sessions[session].receipts.iter().map(|&it| &self.receipts[it]))
                     .any(|it| it.copy == copy && !matches!(it.route, Route::Shared(_))),
-            is_acknowledged: !publication.qos.is_acknowledged(),
+            is_acknowledged: !publish.qos.is_acknowledged(),
         };
         if let Some(copy) = copy {
             let (message, own) = (self.message_of(copy), &self.sessions[session]);
-            let sent =
-                message.sent.unwrap_or_else(|| panic!("{publication:?} came before its cause"));
-            check_content(message, publication, own);
-            if receipt.route == Route::Live && publication.retain {
-                receipt.route = flagged_route(own, message, publication);
+            let sent = message.sent.unwrap_or_else(|| panic!("{publish:?} came before its cause"));
+            check_content(message, publish, own);
+            if receipt.route == Route::Live && publish.retain {
+                receipt.route = flagged_route(own, message, publish);
             }
             match receipt.route {
                 Route::Live => {
-                    check_options(own, message, publication, &ids, sent, at);
-                    self.check_repeat(&receipt, copy, publication, sent);
-                    self.check_order(&receipt, copy, publication, sent);
+                    check_options(own, message, publish, &ids, sent, at);
+                    self.check_repeat(&receipt, copy, publish, sent);
+                    self.check_order(&receipt, copy, publish, sent);
                 }
-                Route::Shared(group) => self.check_share(&receipt, group, copy, publication, sent),
+                Route::Shared(group) => self.check_share(&receipt, group, copy, publish, sent),
                 Route::Replay | Route::LiveOrReplay => self.coverage.note("retained replays"),
             }
             self.check_will_delay(copy, at);
@@ -65,30 +62,27 @@ impl History {
         self.receipts.len() - 1
     }
 
-    fn copy_in(&self, publication: &Publication) -> Option<usize> {
-        if publication.topic.starts_with("$SYS") {
-            let event: serde_json::Value =
-                serde_json::from_str(&publication.payload).expect("JSON");
+    fn copy_in(&self, publish: &Publication) -> Option<usize> {
+        if publish.topic.starts_with("$SYS") {
+            let event: serde_json::Value = serde_json::from_str(&publish.payload).expect("JSON");
             let connection =
                 &self.connections[event["sockport"].as_u64().expect("a port") as usize];
-            return Some(
-                connection.events[usize::from(publication.topic.ends_with("/disconnected"))],
-            );
+            return Some(connection.events[usize::from(publish.topic.ends_with("/disconnected"))]);
         }
-        (!publication.payload.is_empty()).then(|| copy_with(publication.payload.as_bytes()))
+        (!publish.payload.is_empty()).then(|| copy_with(publish.payload.as_bytes()))
     }
 
     /// A client without identifiers has either one shared subscription or only others.
     fn shared_route(
         &self,
         session: &SessionRecord,
-        publication: &Publication,
+        publish: &Publication,
         ids: &[u32],
     ) -> Option<Route> {
         let is_its_own = |subscription: &&Subscription| {
             subscription.filter.group.is_some()
                 && subscription.identifier.as_slice() == ids
-                && subscription.filter.covers(&publication.topic)
+                && subscription.filter.covers(&publish.topic)
         };
         session
             .subscriptions
@@ -101,7 +95,7 @@ impl History {
         &mut self,
         receipt: &Receipt,
         copy: usize,
-        publication: &Publication,
+        publish: &Publication,
         sent: Moment,
     ) {
         let (message, has_lost_power) = (self.message_of(copy), self.has_lost_power_since(sent));
@@ -111,27 +105,21 @@ impl History {
         {
             let is_same_copy = earlier.copy == receipt.copy;
             let is_resend = is_same_copy
-                && (earlier.qos, publication.qos, publication.dup)
+                && (earlier.qos, publish.qos, publish.dup)
                     == (QoS::AtLeastOnce, QoS::AtLeastOnce, true)
                 && earlier.connection != receipt.connection;
             let is_publishers_resend = !is_same_copy && message.qos == QoS::AtLeastOnce;
             let is_redone = has_lost_power && earlier.qos < QoS::ExactlyOnce;
             assert!(
                 is_resend || is_publishers_resend || is_redone,
-                "{publication:?} repeats {earlier:?}"
+                "{publish:?} repeats {earlier:?}"
             );
             repeats += 1;
         }
         self.coverage.add("repeats at QoS 1", repeats);
     }
 
-    fn check_order(
-        &mut self,
-        receipt: &Receipt,
-        copy: usize,
-        publication: &Publication,
-        sent: Moment,
-    ) {
+    fn check_order(&mut self, receipt: &Receipt, copy: usize, publish: &Publication, sent: Moment) {
         let (message, position) = (self.message_of(copy), self.copies[copy].position);
         let (source, session) = (message.source, &self.sessions[receipt.session]);
         if session.furthest.get(&source).is_none_or(|&furthest| furthest < position) {
@@ -157,31 +145,27 @@ impl History {
             .any(|other| {
                 self.message_of(other).source == source && self.copies[other].position > position
             });
-        assert!(
-            is_repeat && !is_overtaken,
-            "{} got {publication:?} out of order",
-            session.client_id
-        );
+        assert!(is_repeat && !is_overtaken, "{} got {publish:?} out of order", session.client_id);
     }
 }
 
-fn check_content(message: &Message, publication: &Publication, session: &SessionRecord) {
-    let properties = publication.properties.as_properties();
+fn check_content(message: &Message, publish: &Publication, session: &SessionRecord) {
+    let properties = publish.properties.as_properties();
     let label = properties.user_properties().find(|(key, _)| *key == LABEL_KEY.as_bytes());
     let expiry = properties.integer(PropertyId::MessageExpiryInterval);
-    let is_intact = publication.topic == message.topic
-        && publication.qos <= message.qos
-        && publication.retain <= message.retain
-        && (message.kind == Kind::Event || publication.payload.len() == message.payload_len)
+    let is_intact = publish.topic == message.topic
+        && publish.qos <= message.qos
+        && publish.retain <= message.retain
+        && (message.kind == Kind::Event || publish.payload.len() == message.payload_len)
         && label.map(|(_, value)| value[0] - b'0') == message.label.filter(|_| session.is_v5)
         && expiry.is_some() == (message.expiry_seconds.is_some() && session.is_v5)
         && expiry <= message.expiry_seconds;
-    assert!(is_intact, "{publication:?} is not {message:?}");
-    assert!(!message.is_refused || message.copies.len() > 1, "{publication:?} was refused");
+    assert!(is_intact, "{publish:?} is not {message:?}");
+    assert!(!message.is_refused || message.copies.len() > 1, "{publish:?} was refused");
 }
 
 /// For a message that came with the retain flag.
-fn flagged_route(session: &SessionRecord, message: &Message, publication: &Publication) -> Route {
+fn flagged_route(session: &SessionRecord, message: &Message, publish: &Publication) -> Route {
     let subscriptions = || {
         session
             .own_subscriptions(message)
@@ -197,7 +181,7 @@ fn flagged_route(session: &SessionRecord, message: &Message, publication: &Publi
         (true, false) => Route::Live,
         (false, true) => Route::Replay,
         (false, false) => {
-            panic!("{} did not ask for the retained {publication:?}", session.client_id)
+            panic!("{} did not ask for the retained {publish:?}", session.client_id)
         }
     }
 }
@@ -206,7 +190,7 @@ fn flagged_route(session: &SessionRecord, message: &Message, publication: &Publi
 fn check_options(
     session: &SessionRecord,
     message: &Message,
-    publication: &Publication,
+    publish: &Publication,
     ids: &[u32],
     sent: Moment,
     at: Moment,
@@ -219,17 +203,12 @@ fn check_options(
     let sure = || wanting().filter(|subscription| subscription.is_sure(sent, routed_by));
     // A full store lowers an event to QoS 0.
     let qos_min = if message.kind == Kind::Event { QoS::AtMostOnce } else { message.qos };
-    let is_right = possible().any(|subscription| subscription.options.qos >= publication.qos)
+    let is_right = possible().any(|subscription| subscription.options.qos >= publish.qos)
         && ids.iter().all(|&id| possible().any(|subscription| subscription.identifier == Some(id)))
         && sure().all(|subscription| {
-            publication.qos >= subscription.options.qos.min(qos_min)
+            publish.qos >= subscription.options.qos.min(qos_min)
                 && subscription.identifier.is_none_or(|id| ids.contains(&id))
-                && publication.retain
-                    >= (message.retain && subscription.options.retain_as_published)
+                && publish.retain >= (message.retain && subscription.options.retain_as_published)
         });
-    assert!(
-        is_right,
-        "{} got {publication:?} through {:#?}",
-        session.client_id, session.subscriptions
-    );
+    assert!(is_right, "{} got {publish:?} through {:#?}", session.client_id, session.subscriptions);
 }

@@ -11,18 +11,18 @@ impl History {
         receipt: &Receipt,
         group: Filter,
         copy: usize,
-        publication: &Publication,
+        publish: &Publication,
         sent: Moment,
     ) {
         let (message, session) = (self.message_of(copy), &self.sessions[receipt.session]);
         let is_member = session.subscriptions.iter().any(|subscription| {
             subscription.filter == group
                 && subscription.is_possible(sent, receipt.at)
-                && subscription.options.qos >= publication.qos
+                && subscription.options.qos >= publish.qos
         });
         assert!(
             is_member && group.wants(message),
-            "{} did not ask for {publication:?}",
+            "{} did not ask for {publish:?}",
             session.client_id
         );
     }

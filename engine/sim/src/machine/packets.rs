@@ -156,10 +156,10 @@ impl From<Packet<'_>> for Received {
             }
             Packet::Publish(Publish { dup, qos, retain, topic, id, properties, payload }) => {
                 let [topic, payload] = [topic, payload].map(String::from_utf8_lossy);
-                let mut publication =
+                let mut publish =
                     Publication { qos, retain, dup, id, ..Publication::new(topic, payload) };
-                publication.properties.append(properties);
-                Self::Publish(publication)
+                publish.properties.append(properties);
+                Self::Publish(publish)
             }
             Packet::Ack(ack) => Self::Ack(ack.kind, ack.id, ack.notice.code),
             Packet::SubAck(ack) => Self::SubAck(ack.id, ack.codes),

@@ -37,11 +37,11 @@ impl<P: Probe> Machine<P> {
     }
 
     /// Sends a PUBLISH, with the socket's next packet id if it needs one and has none.
-    pub fn publish(&mut self, id: SocketId, mut publication: Publication) {
-        if publication.qos.is_acknowledged() && publication.id.is_none() {
-            publication.id = Some(self.fresh_packet_id(id));
+    pub fn publish(&mut self, id: SocketId, mut publish: Publication) {
+        if publish.qos.is_acknowledged() && publish.id.is_none() {
+            publish.id = Some(self.fresh_packet_id(id));
         }
-        self.send(id, &publication.to_packet());
+        self.send(id, &publish.to_packet());
     }
 
     pub fn send_subscribe(&mut self, id: SocketId, filter: &str, options: SubscriptionOptions) {
@@ -87,8 +87,8 @@ impl<P: Probe> Machine<P> {
                 if let Some((kind, packet_id)) = packet.answer() {
                     self.acknowledge(id, kind, packet_id);
                 }
-                if let Received::Publish(publication) = packet {
-                    publications.push(publication);
+                if let Received::Publish(publish) = packet {
+                    publications.push(publish);
                 }
             }
         }

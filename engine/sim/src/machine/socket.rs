@@ -197,19 +197,18 @@ impl Socket {
     }
 
     fn resolve_alias(&mut self, packet: &mut Received) {
-        let Received::Publish(publication) = packet else { return };
-        let Some(alias) = publication.properties.as_properties().integer(PropertyId::TopicAlias)
-        else {
+        let Received::Publish(publish) = packet else { return };
+        let Some(alias) = publish.properties.as_properties().integer(PropertyId::TopicAlias) else {
             return;
         };
         assert!(
             self.limits.is_some_and(|limits| alias <= limits.alias_max),
             "alias {alias} is too high"
         );
-        if publication.topic.is_empty() {
-            publication.topic.clone_from(self.aliases.get(&alias).expect("the alias was set"));
+        if publish.topic.is_empty() {
+            publish.topic.clone_from(self.aliases.get(&alias).expect("the alias was set"));
         } else {
-            self.aliases.insert(alias, publication.topic.clone());
+            self.aliases.insert(alias, publish.topic.clone());
         }
     }
 }

@@ -117,13 +117,13 @@ impl Simulation {
         let addressee = random.percent(30).then_some(device);
         let timeout =
             Duration::from_millis(random.pick(&[1, 20, 300, 3000, 90_000, 90_000, 90_000]));
-        let publication =
+        let publish =
             Publication::new(REQUEST_TOPICS[device % REQUEST_TOPICS.len()], format!("?{index}"))
                 .at(random.weighted(&workload.qos))
                 .with_text(PropertyId::ResponseTopic, &response_topic)
                 .with_text(PropertyId::CorrelationData, &index.to_string());
         let request = SyncRequest {
-            message: publication.to_message(),
+            message: publish.to_message(),
             client_id: addressee.map(|device| self.clients[device].id.as_str().into()),
             wait_for_subscriber: random.percent(30),
             timeout,

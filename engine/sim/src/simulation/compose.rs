@@ -35,20 +35,20 @@ impl Context {
             Kind::Clearing => String::new(),
             _ => format!("{copy:<0$}", message.payload_len),
         };
-        let mut publication = Publication {
+        let mut publish = Publication {
             retain: message.retain,
             ..Publication::new(&message.topic, payload).at(message.qos)
         };
         if let Some(label) = message.label {
-            publication.properties.user_property(LABEL_KEY, &label.to_string());
+            publish.properties.user_property(LABEL_KEY, &label.to_string());
         }
         if let Some(seconds) = message.expiry_seconds {
-            publication.properties.integer(PropertyId::MessageExpiryInterval, seconds);
+            publish.properties.integer(PropertyId::MessageExpiryInterval, seconds);
         }
         if let Some(request) = message.answers {
-            publication.properties.bytes(PropertyId::CorrelationData, request.to_string());
+            publish.properties.bytes(PropertyId::CorrelationData, request.to_string());
         }
-        (copy, publication)
+        (copy, publish)
     }
 
     pub(super) fn pick_filter(&mut self, profile: &Profile) -> Filter {

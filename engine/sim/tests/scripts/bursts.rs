@@ -55,9 +55,8 @@ fn mixed_write(burst_subscribers_min: usize) -> (Vec<Vec<Publication>>, [u64; 5]
     for number in 0..120 {
         let topic = ["t/a", "t/a", "t/b", "t/a", "t/a", "t/overlap", "t/shared"][number % 7];
         let payload = format!("{number:<width$}", width = [4, 4, 80, 4, 5000][number / 3 % 5]);
-        let publication =
-            Publication::new(topic, payload).at([QOS_0, QOS_1, QOS_2][number / 10 % 3]);
-        machine.publish(publisher, publication.with(PropertyId::MessageExpiryInterval, 60));
+        let publish = Publication::new(topic, payload).at([QOS_0, QOS_1, QOS_2][number / 10 % 3]);
+        machine.publish(publisher, publish.with(PropertyId::MessageExpiryInterval, 60));
         if number == 60 {
             machine.send_subscribe(publisher, "t/#", QOS_0.into());
         }

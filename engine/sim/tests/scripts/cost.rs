@@ -107,7 +107,7 @@ fn wildcards_are_limited_by_their_shapes_and_not_by_their_number() {
 fn small_packets_that_cost_much_are_spread_over_turns() {
     let long_topic = "t".repeat(60_000);
     let aliased = |topic| Publication::new(topic, "x").with(PropertyId::TopicAlias, 1);
-    for (groups, publication) in [(0, aliased("")), (500, Publication::new("t", "x"))] {
+    for (groups, publish) in [(0, aliased("")), (500, Publication::new("t", "x"))] {
         let mut machine = machine();
         let greedy = client(&mut machine, 1, "greedy");
         machine.publish(greedy, aliased(&long_topic));
@@ -115,7 +115,7 @@ fn small_packets_that_cost_much_are_spread_over_turns() {
             granted_count(&mut machine, greedy, &filters(groups, |n| format!("$share/{n}/t")));
         }
         machine.settle();
-        (0..100).for_each(|_| machine.publish(greedy, publication.clone()));
+        (0..100).for_each(|_| machine.publish(greedy, publish.clone()));
         one_turn(&mut machine, 1);
         assert!(machine.counters()[Counter::Qos0Received] < 25);
         machine.settle();

@@ -4,24 +4,23 @@ use ringmq_model::{Counter, Gauge, Period};
 use super::*;
 
 /// Publishes one message that lasts 5 s and one that lasts 60 s.
-fn publish_both(machine: &mut Machine, publication: &Publication) {
+fn publish_both(machine: &mut Machine, publish: &Publication) {
     let publisher = client(machine, 1, "publisher");
     for (name, seconds) in [("brief", 5), ("long", 60)] {
-        let publication =
-            Publication { topic: format!("t/{name}"), payload: name.into(), ..publication.clone() };
-        machine.publish(publisher, publication.with(MessageExpiryInterval, seconds));
+        let publish =
+            Publication { topic: format!("t/{name}"), payload: name.into(), ..publish.clone() };
+        machine.publish(publisher, publish.with(MessageExpiryInterval, seconds));
     }
     machine.drain(publisher);
 }
 
 /// After 5 s.
 fn assert_only_the_long_one_is_left(publications: &[Publication]) {
-    let seconds = |publication: &Publication| {
-        publication.properties.as_properties().integer(MessageExpiryInterval)
-    };
+    let seconds =
+        |publish: &Publication| publish.properties.as_properties().integer(MessageExpiryInterval);
     let left: Vec<_> = publications
         .iter()
-        .filter_map(|publication| Some((&*publication.payload, seconds(publication)?)))
+        .filter_map(|publish| Some((&*publish.payload, seconds(publish)?)))
         .collect();
     assert_eq!(left, [("long", 55)]);
 }

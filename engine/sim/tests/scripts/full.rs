@@ -161,8 +161,8 @@ fn expired_messages_hold_no_place_under_a_cap_on_a_stored_queue() {
         leave(&mut machine, socket);
         let publisher = client(&mut machine, 2, "publisher");
         let brief = numbered(9).with(PropertyId::MessageExpiryInterval, 2);
-        for publication in [numbered(0), brief.clone(), brief] {
-            machine.publish(publisher, publication.at(QOS_1));
+        for publish in [numbered(0), brief.clone(), brief] {
+            machine.publish(publisher, publish.at(QOS_1));
         }
         machine.advance(millis(1000));
         if restarts {
@@ -229,16 +229,16 @@ fn a_full_store_refuses_only_what_would_add_to_it_and_recovers() {
         (client(&mut machine, 2, "new"), machine.join(&mqtt3(login(&machine, 3, "old"))));
     machine.disk.set_full(true);
     machine.settle();
-    let mut answer_to = |socket, publication| {
-        machine.publish(socket, Publication { id: Some(PacketId::FIRST), ..publication });
+    let mut answer_to = |socket, publish| {
+        machine.publish(socket, Publication { id: Some(PacketId::FIRST), ..publish });
         machine.read(socket)
     };
     let ack = |code| [Received::Ack(AckKind::PubAck, PacketId::FIRST, code)];
-    let publication = |topic| Publication::new(topic, "refused").at(QOS_1);
-    assert_eq!(answer_to(new, publication("t")), ack(ReasonCode::QUOTA_EXCEEDED));
-    assert_eq!(answer_to(new, publication("other").retained()), ack(ReasonCode::QUOTA_EXCEEDED));
-    assert_eq!(answer_to(new, publication("other")), ack(ReasonCode::NO_MATCHING_SUBSCRIBERS));
-    assert_eq!(answer_to(old, publication("t")), [Received::Closed]);
+    let publish = |topic| Publication::new(topic, "refused").at(QOS_1);
+    assert_eq!(answer_to(new, publish("t")), ack(ReasonCode::QUOTA_EXCEEDED));
+    assert_eq!(answer_to(new, publish("other").retained()), ack(ReasonCode::QUOTA_EXCEEDED));
+    assert_eq!(answer_to(new, publish("other")), ack(ReasonCode::NO_MATCHING_SUBSCRIBERS));
+    assert_eq!(answer_to(old, publish("t")), [Received::Closed]);
     let refused = machine.connect(&login(&machine, 2, "another").lasting(60));
     assert!(matches!(
         machine.read(refused)[0],
@@ -299,12 +299,10 @@ fn packet_ids_wrap_around_and_wait_for_one_that_is_still_in_use() {
         }
         let mut publications = machine.drain(reader);
         assert_eq!(publications.len(), IDS - 1);
-        assert!(publications.iter().all(|publication| publication.id != Some(oldest)));
+        assert!(publications.iter().all(|publish| publish.id != Some(oldest)));
         machine.acknowledge(reader, AckKind::PubAck, oldest);
         publications.extend(machine.drain(reader));
-        assert!(
-            publications.into_iter().map(|publication| publication.payload).eq(numbers(IDS + 10))
-        );
+        assert!(publications.into_iter().map(|publish| publish.payload).eq(numbers(IDS + 10)));
     }
 }
 

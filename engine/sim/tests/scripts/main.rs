@@ -66,13 +66,13 @@ fn restart(machine: &mut Machine, downtime: Duration) {
 }
 
 fn payloads(machine: &mut Machine, socket: SocketId) -> Vec<String> {
-    machine.drain(socket).iter().map(|publication| publication.payload.trim_end().into()).collect()
+    machine.drain(socket).iter().map(|publish| publish.payload.trim_end().into()).collect()
 }
 
 /// Reads one message, and does not acknowledge it.
 fn only_publication(machine: &mut Machine, socket: SocketId) -> Publication {
     match &machine.read(socket)[..] {
-        [Received::Publish(publication)] => publication.clone(),
+        [Received::Publish(publish)] => publish.clone(),
         other => panic!("expected one message, got {other:?}"),
     }
 }

@@ -17,15 +17,15 @@ fn a_qos_2_message_that_had_reached_only_some_shards_arrives_once_everywhere() {
         subscriber(&mut machine, reader, "t", QOS_2);
     }
     let publisher = login(&machine, 3, "publisher").lasting(60);
-    let publication =
+    let publish =
         Publication { id: Some(PacketId::FIRST), ..Publication::new("t", "once").at(QOS_2) };
     let socket = machine.join(&publisher);
     machine.stall(ShardId(2), true);
-    machine.publish(socket, publication.clone());
+    machine.publish(socket, publish.clone());
     assert_eq!(machine.read(socket), []);
     cut_power(&mut machine);
     let socket = machine.join(&publisher);
-    machine.publish(socket, Publication { dup: true, ..publication });
+    machine.publish(socket, Publication { dup: true, ..publish });
     machine.drain(socket);
     for reader in &readers {
         let socket = machine.join(reader);
@@ -51,10 +51,10 @@ fn an_expired_qos_2_message_does_not_come_back_behind_a_later_one() {
     let socket = subscriber(&mut machine, &reader, "t", QOS_2);
     let publisher = client(&mut machine, 2, "publisher");
     let brief = Publication::new("t", "brief").at(QOS_2).with(PropertyId::MessageExpiryInterval, 1);
-    for publication in
+    for publish in
         [Publication::new("t", "first").at(QOS_1), brief, Publication::new("t", "last").at(QOS_2)]
     {
-        machine.publish(publisher, publication);
+        machine.publish(publisher, publish);
     }
     machine.advance(millis(1000));
     assert_drop_is_synced_first(machine, socket, &reader);

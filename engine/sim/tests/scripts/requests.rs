@@ -15,10 +15,10 @@ const GRACE: Duration = Duration::from_secs(5);
 
 /// Its id is also its payload.
 fn request(id: &str, qos: QoS) -> SyncRequest {
-    let publication =
+    let publish =
         Publication::new("ask", id).at(qos).with_text(PropertyId::ResponseTopic, "answer");
     SyncRequest {
-        message: publication.with_text(PropertyId::CorrelationData, id).to_message(),
+        message: publish.with_text(PropertyId::CorrelationData, id).to_message(),
         client_id: None,
         wait_for_subscriber: false,
         timeout: TIMEOUT,

@@ -46,15 +46,10 @@ impl Client {
         let session = self.session.as_mut().expect("it was accepted");
         let mut receipt = None;
         match *packet {
-            Received::Publish(ref publication)
-                if connection.is_new(
-                    publication,
-                    session,
-                    self.profile.receive_maximum,
-                    context,
-                ) =>
+            Received::Publish(ref publish)
+                if connection.is_new(publish, session, self.profile.receive_maximum, context) =>
             {
-                if let Some(request) = publication.payload.strip_prefix('?') {
+                if let Some(request) = publish.payload.strip_prefix('?') {
                     let request = request.parse().expect("a request that was made");
                     context.history.receive_request(request, self.index);
                     self.requests.push_back(request);
@@ -63,7 +58,7 @@ impl Client {
                     receipt = Some(context.history.receive(
                         session.session_record,
                         connection.socket.0,
-                        publication,
+                        publish,
                         at,
                     ));
                 }
@@ -86,17 +81,17 @@ impl Connection {
     /// Whether the message is for the application, and no repeat at QoS 2.
     fn is_new(
         &mut self,
-        publication: &Publication,
+        publish: &Publication,
         session: &mut Session,
         receive_maximum: Option<u16>,
         context: &Context,
     ) -> bool {
-        let Some(id) = publication.id else { return true };
+        let Some(id) = publish.id else { return true };
         let own_limit = context.machine.setup().settings.max_inflight.get();
         let window = receive_maximum.map_or(own_limit, |max| max.min(own_limit));
-        assert!(self.unacknowledged.insert(id), "{publication:?} has an id that is in use");
-        assert!(self.unacknowledged.len() <= window.into(), "{publication:?} is past the window");
-        publication.qos != QoS::ExactlyOnce || session.incoming.insert(id)
+        assert!(self.unacknowledged.insert(id), "{publish:?} has an id that is in use");
+        assert!(self.unacknowledged.len() <= window.into(), "{publish:?} is past the window");
+        publish.qos != QoS::ExactlyOnce || session.incoming.insert(id)
     }
 
     fn end_change(

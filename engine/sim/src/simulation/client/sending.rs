@@ -200,17 +200,16 @@ impl Connection {
         context: &mut Context,
     ) {
         const ALIASES_MAX: usize = 3;
-        let (_, mut publication) =
+        let (_, mut publish) =
             context.copy_of(message, (self.socket.0, context.history.copies.len()));
-        (publication.id, publication.dup) =
-            (id, context.history.messages[message].copies.len() > 1);
-        if let Some(known) = self.aliases.iter().position(|topic| *topic == publication.topic) {
-            publication.topic.clear();
-            publication = publication.with(PropertyId::TopicAlias, known as u32 + 1);
+        (publish.id, publish.dup) = (id, context.history.messages[message].copies.len() > 1);
+        if let Some(known) = self.aliases.iter().position(|topic| *topic == publish.topic) {
+            publish.topic.clear();
+            publish = publish.with(PropertyId::TopicAlias, known as u32 + 1);
         } else if uses_aliases && self.aliases.len() < ALIASES_MAX {
-            self.aliases.push(publication.topic.clone());
-            publication = publication.with(PropertyId::TopicAlias, self.aliases.len() as u32);
+            self.aliases.push(publish.topic.clone());
+            publish = publish.with(PropertyId::TopicAlias, self.aliases.len() as u32);
         }
-        self.send(&publication.to_packet(), context);
+        self.send(&publish.to_packet(), context);
     }
 }

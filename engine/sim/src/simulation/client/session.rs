@@ -83,7 +83,7 @@ impl Client {
             let message = context.history.add_message(message);
             context.history.add_copy(message, (index, order))
         });
-        let (will, publication) = (context.random.percent(context.workload.wills))
+        let (will, publish) = (context.random.percent(context.workload.wills))
             .then(|| {
                 let message = context.compose(source, Kind::Will, self.is_v5());
                 let message = context.history.add_message(message);
@@ -101,8 +101,7 @@ impl Client {
             events,
             ..ConnectionRecord::default()
         });
-        publication
-            .map(|publication| publication.with(PropertyId::WillDelayInterval, will_delay_seconds))
+        publish.map(|publish| publish.with(PropertyId::WillDelayInterval, will_delay_seconds))
     }
 
     fn begin_session(&mut self, expiry_seconds: u32, context: &mut Context) {
