@@ -22,7 +22,7 @@ fn meaning(bytes: &[u8]) -> impl PartialEq + Debug + use<> {
         .map(|passwords| Vec::from_iter(passwords.users().map(String::from)))
         .map_err(|fault| fault.line);
     let settings = AccessSettings { acl_file: Some(file.path().into()), ..Default::default() };
-    let verdicts = Policy::load(&settings).ok().map(|policy| {
+    let verdicts = Policy::default().reload(&settings).ok().map(|policy| {
         [(Identity::anonymous(), "c"), (Identity::named("u"), "c/+")].map(
             |(identity, client_id)| {
                 let may = policy.permissions(&identity, client_id);

@@ -51,7 +51,7 @@ fuzz_target!(|text: &str| {
             present.insert(expression, line);
         }
     }
-    assert_eq!(index.len(), present.len());
+    assert_eq!(index.is_empty(), present.is_empty());
 
     for line in lines() {
         let clauses = line.split('&').filter_map(split);

@@ -1,10 +1,11 @@
 //! Who may connect, and which topics they may use. No sockets, clock or threads.
 //!
-//! 1. [`Policy::load`] reads the files that [`AccessSettings`] names.
+//! 1. [`Policy::reload`], at first of the default policy, reads the files that
+//!    [`AccessSettings`] names.
 //! 2. [`Policy::authenticate`] turns a [`Login`] into an [`Identity`] or a [`Denial`]. Call it off
 //!    the shard when [`Policy::is_slow`] says so.
 //! 3. [`Policy::permissions`] gives the [`Permissions`] that the shard asks about each topic.
-//! 4. After [`Policy::reload`], drop each client that fails [`Policy::still_admits`], and give the
+//! 4. After a later reload, drop each client that fails [`Policy::still_admits`], and give the
 //!    others new permissions.
 
 mod acl;

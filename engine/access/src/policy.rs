@@ -31,12 +31,8 @@ enum Method<'a> {
 }
 
 impl Policy {
-    pub fn load(settings: &AccessSettings) -> Result<Self, LoadError> {
-        Self::default().reload(settings)
-    }
-
-    /// Like [`load`](Self::load), but users whose password is the same stay in, and need no hashing
-    /// again. It hashes once for each user who has logged in and whose line has changed.
+    /// Reads the files that `settings` names. Users whose password is the same stay in, and need no
+    /// hashing again. It hashes once for each user who has logged in and whose line has changed.
     pub fn reload(&self, settings: &AccessSettings) -> Result<Self, LoadError> {
         let (policy, faults) = self.reload_each(settings);
         faults.into_iter().next().map_or(Ok(policy), Err)

@@ -29,14 +29,6 @@ impl<T> FilterMap<T> {
         }
     }
 
-    pub fn get_mut(&mut self, filter: &[u8]) -> Option<&mut T> {
-        if has_wildcards(filter) {
-            self.wildcard.as_mut()?.get_mut(filter)
-        } else {
-            self.literal.get_mut(filter)
-        }
-    }
-
     pub fn get_or_default(&mut self, filter: &[u8]) -> &mut T
     where
         T: Default,
@@ -64,11 +56,6 @@ impl<T> FilterMap<T> {
 
     pub fn is_empty(&self) -> bool {
         self.len() == 0
-    }
-
-    /// Every value, in no particular order.
-    pub fn values(&self) -> impl Iterator<Item = &T> {
-        self.literal.values().chain(self.wildcard.iter().flat_map(|trie| trie.values()))
     }
 
     /// Visits the value of each filter that matches the topic, once. Returns the steps taken.

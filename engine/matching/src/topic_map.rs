@@ -32,10 +32,6 @@ impl<T> TopicMap<T> {
         self.entries.get(topic)
     }
 
-    pub fn get_mut(&mut self, topic: &[u8]) -> Option<&mut T> {
-        self.entries.get_mut(topic)
-    }
-
     pub fn remove(&mut self, topic: &[u8]) -> Option<T> {
         self.entries.remove(topic)
     }

@@ -101,17 +101,8 @@ impl<T> WildcardTrie<T> {
         self.values.len()
     }
 
-    pub fn values(&self) -> impl Iterator<Item = &T> {
-        self.values.iter().map(|(_, value)| value)
-    }
-
     pub fn get(&self, filter: &[u8]) -> Option<&T> {
         self.values.get(self.find_value(filter)?.index())
-    }
-
-    pub fn get_mut(&mut self, filter: &[u8]) -> Option<&mut T> {
-        let value = self.find_value(filter)?;
-        self.values.get_mut(value.index())
     }
 
     pub fn get_or_default(&mut self, filter: &[u8]) -> &mut T

@@ -248,12 +248,11 @@ proptest! {
                 None => present.insert(number),
             };
             for index in &mut indexes {
-                prop_assert_eq!(index.get(expression), old.as_ref());
                 prop_assert_eq!(index.remove(expression), old);
                 if old.is_none() {
                     *index.get_or_default(expression) = number;
                 }
-                prop_assert_eq!(index.len(), present.len());
+                prop_assert_eq!(index.is_empty(), present.is_empty());
             }
         }
         for message in &messages {

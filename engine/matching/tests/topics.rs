@@ -180,7 +180,7 @@ proptest! {
                     map.get_or_default(filter.as_bytes()).push_str(filter);
                     model.insert(filter, filter.clone());
                 }
-                prop_assert_eq!((map.len(), map.values().count()), (model.len(), model.len()));
+                prop_assert_eq!(map.len(), model.len());
             }
         }
         for topic in &topics {

@@ -48,12 +48,13 @@ fn password_settings(path: impl AsRef<Path>) -> AccessSettings {
 }
 
 fn load_passwords(path: impl AsRef<Path>) -> Result<Policy, LoadError> {
-    Policy::load(&password_settings(path))
+    Policy::default().reload(&password_settings(path))
 }
 
 fn load_acl(content: impl AsRef<[u8]>) -> Result<Policy, LoadError> {
     let file = file_holding(content);
-    Policy::load(&AccessSettings { acl_file: Some(file.path().into()), ..Default::default() })
+    Policy::default()
+        .reload(&AccessSettings { acl_file: Some(file.path().into()), ..Default::default() })
 }
 
 fn login<'a>(user: &'a str, password: &'a str) -> Login<'a> {

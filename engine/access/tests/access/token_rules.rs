@@ -16,9 +16,9 @@ fn refusal(claims: Value) -> String {
 }
 
 fn claimed(acl: Value, acl_file: Option<PathBuf>) -> Permissions {
-    let policy =
-        Policy::load(&AccessSettings { jwt: Some(hs256()), acl_file, ..Default::default() })
-            .unwrap();
+    let policy = Policy::default()
+        .reload(&AccessSettings { jwt: Some(hs256()), acl_file, ..Default::default() })
+        .unwrap();
     let identity = log_in(&policy, "alice", &sign(json!({"sub": "alice", "acl": acl}))).unwrap();
     policy.permissions(&identity, "lamp")
 }

@@ -24,7 +24,7 @@ pub fn settings(algorithm: JwtAlgorithm, key: &Path) -> JwtSettings {
 }
 
 pub fn load(jwt: JwtSettings) -> Result<Policy, LoadError> {
-    Policy::load(&AccessSettings { jwt: Some(jwt), ..Default::default() })
+    Policy::default().reload(&AccessSettings { jwt: Some(jwt), ..Default::default() })
 }
 
 pub fn hs256() -> JwtSettings {
@@ -162,7 +162,7 @@ fn the_user_comes_from_the_token_alone() {
 fn passwords_and_tokens_work_side_by_side() {
     let both =
         AccessSettings { jwt: Some(hs256()), ..password_settings(fixture("mosquitto.passwd")) };
-    let policy = Policy::load(&both).unwrap();
+    let policy = Policy::default().reload(&both).unwrap();
     assert!(log_in(&policy, "alice", "wonderland").is_ok());
     assert!(log_in(&policy, "bob", &sign(json!({"sub": "bob"}))).is_ok());
 }

@@ -20,7 +20,6 @@ const ROOT: NodeId = 0;
 #[derive(Debug)]
 pub struct PredicateIndex<T> {
     nodes: Slab<Node<T>>,
-    len: usize,
 }
 
 #[derive(Debug)]
@@ -51,20 +50,11 @@ enum Condition<'a> {
 
 impl<T> Default for PredicateIndex<T> {
     fn default() -> Self {
-        Self { nodes: Slab::new(), len: 0 }
+        Self { nodes: Slab::new() }
     }
 }
 
 impl<T> PredicateIndex<T> {
-    pub fn get(&self, expression: &Expression) -> Option<&T> {
-        self.nodes[self.find(expression)?].value.as_ref()
-    }
-
-    pub fn get_mut(&mut self, expression: &Expression) -> Option<&mut T> {
-        let node = self.find(expression)?;
-        self.nodes[node].value.as_mut()
-    }
-
     pub fn get_or_default(&mut self, expression: &Expression) -> &mut T
     where
         T: Default,
@@ -80,10 +70,7 @@ impl<T> PredicateIndex<T> {
                 child
             })
         });
-        self.nodes[node].value.get_or_insert_with(|| {
-            self.len += 1;
-            T::default()
-        })
+        self.nodes[node].value.get_or_insert_default()
     }
 
     pub fn remove(&mut self, expression: &Expression) -> Option<T> {
@@ -94,7 +81,6 @@ impl<T> PredicateIndex<T> {
             node = self.child(node, step)?;
         }
         let value = self.nodes[node].value.take()?;
-        self.len -= 1;
         while let Node { value: None, branches: None } = self.nodes[node] {
             let Some((parent, step)) = trail.pop() else {
                 *self = Self::default();
@@ -107,17 +93,8 @@ impl<T> PredicateIndex<T> {
         Some(value)
     }
 
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
     pub fn is_empty(&self) -> bool {
-        self.len == 0
-    }
-
-    /// Every value, in no particular order.
-    pub fn values(&self) -> impl Iterator<Item = &T> {
-        self.nodes.iter().filter_map(|(_, node)| node.value.as_ref())
+        self.nodes.is_empty()
     }
 
     /// Visits the value of each expression that holds, once. Returns the steps taken.
@@ -154,10 +131,6 @@ impl<T> PredicateIndex<T> {
             next = pending.pop();
         }
         steps
-    }
-
-    fn find(&self, expression: &Expression) -> Option<NodeId> {
-        steps(expression).try_fold(ROOT, |parent, step| self.child(parent, step))
     }
 
     fn child(&self, parent: NodeId, step: Step) -> Option<NodeId> {
