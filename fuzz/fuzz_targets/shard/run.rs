@@ -14,6 +14,8 @@ use crate::script::{self, Few, Limits, Login, SOCKET_COUNT, Socket, Step};
 
 /// Longer than any request or pause.
 const LONG_WAIT: Duration = Duration::from_secs(1000);
+/// Each entry of a long SUBSCRIBE or UNSUBSCRIBE may take a turn that has no effect.
+const IDLE_TURNS_MAX: usize = 200_000;
 
 pub struct Run {
     machine: Machine<Meter>,
@@ -37,7 +39,9 @@ impl Run {
         let (topology, settings, tuning) =
             (topology(other_shards), limits.settings(), limits.tuning());
         let setup = Setup { topology, settings, tuning, ..default_setup(1) };
-        Self { machine: Machine::with_probe(setup, Meter::default()), clients: Default::default() }
+        let mut machine = Machine::with_probe(setup, Meter::default());
+        machine.idle_turns_max = IDLE_TURNS_MAX;
+        Self { machine, clients: Default::default() }
     }
 
     pub fn traffic_bytes(&self) -> usize {

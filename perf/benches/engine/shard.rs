@@ -7,10 +7,10 @@ use ringmq_codec::{Packet, PropertyId, PropertyList, Publish, QoS, Version};
 use ringmq_model::{
     Call, CallId, ConnectionId, Gauge, MessageRef, Mqtt3Responder, ShardId, Switch, SyncRequest,
 };
-use ringmq_sim::{Login, Machine, default_setup};
+use ringmq_sim::{Login, Machine, SocketId, default_setup};
 
 const SHARD: ShardId = ShardId(0);
-const PAYLOAD: &[u8] = &[b'x'; 64];
+pub const PAYLOAD: &[u8] = &[b'x'; 64];
 
 /// One shard with a publisher, and a subscriber for each list of filters.
 fn start<F: IntoIterator<Item = String>>(
@@ -27,14 +27,15 @@ fn start<F: IntoIterator<Item = String>>(
         socket
     }));
     let publisher = machine.join(&Login::new("publisher"));
-    let connection = |socket| machine[socket].connection().expect("the client is connected");
+    let connection =
+        |socket: SocketId| machine[socket].connection().expect("the client is connected");
     let (publisher, subscribers) =
         (connection(publisher), sockets.into_iter().map(connection).collect());
     (machine, publisher, subscribers)
 }
 
 /// At QoS 0, so that a subscriber gets the same bytes.
-pub fn encode_publish(topic: &str, properties: &PropertyList) -> Vec<u8> {
+fn encode_publish(topic: &str, properties: &PropertyList) -> Vec<u8> {
     let (topic, properties) = (topic.as_bytes(), properties.as_properties());
     Packet::Publish(Publish { topic, properties, payload: PAYLOAD, ..Publish::default() })
         .to_vec(Version::V5)

@@ -33,6 +33,8 @@ pub use turn::Input;
 pub use unchecked::Output;
 
 const START: Timestamp = Timestamp(1_800_000_000_000);
+/// More than any backlog of timers or retained pages needs.
+const IDLE_TURNS_MAX: usize = 1000;
 
 /// A point in a run. Ticks order what happens within one millisecond.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -77,6 +79,8 @@ pub struct Machine<P = ()> {
     pub probe: P,
     /// Prints every step.
     pub is_tracing: bool,
+    /// A shard spins if it takes this many turns in a row with no input and no effect.
+    pub idle_turns_max: usize,
     setup: Setup,
     clocks: Clocks,
     tick: u64,
@@ -105,6 +109,7 @@ impl<P: Probe> Machine<P> {
             disk: Disk::default(),
             probe,
             is_tracing: false,
+            idle_turns_max: IDLE_TURNS_MAX,
             setup,
             clocks: Clocks::start(START, WallTime(START.0)),
             tick: 0,

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use ringmq_access::Identity;
 use ringmq_broker::ConnectRequest;
 use ringmq_codec::{
-    Frame, FrameReader, PACKET_SIZE_MAX, Packet, PacketId, PropertyId, Version, WireBuffer,
+    Connect, Frame, FrameReader, PACKET_SIZE_MAX, Packet, PacketId, Properties, PropertyId,
+    Version, WireBuffer,
 };
 use ringmq_model::{ConnectionId, ListeningTime, MqttSettings, ShardId};
 
@@ -141,11 +142,16 @@ impl Socket {
         settings: &MqttSettings,
     ) -> Option<Box<ConnectRequest>> {
         if let Ok(Some(frame)) = Frame::first(&self.inbound, PACKET_SIZE_MAX)
-            && let Ok(Packet::Connect(connect)) = Packet::decode(frame, Version::V5)
+            && let Ok(version) = Connect::version_of(frame)
         {
-            let integer = |id| connect.properties.integer(id);
+            // A malformed CONNECT is still refused in its own version.
+            let properties = match Packet::decode(frame, version) {
+                Ok(Packet::Connect(connect)) => connect.properties,
+                _ => Properties::default(),
+            };
+            let integer = |id| properties.integer(id);
             self.limits = Some(ClientLimits {
-                version: connect.version,
+                version,
                 packet_size_max: integer(PropertyId::MaximumPacketSize).unwrap_or(u32::MAX)
                     as usize,
                 alias_max: integer(PropertyId::TopicAliasMaximum).unwrap_or(0),

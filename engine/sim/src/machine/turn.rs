@@ -11,8 +11,6 @@ use ringmq_model::{ConnectionId, Endpoint, ShardId};
 use super::socket::Phase;
 use super::{Machine, Probe, SocketId};
 
-/// More than any backlog of timers or retained pages needs.
-const IDLE_TURNS_MAX: usize = 1000;
 const SETTLE_ROUNDS_MAX: usize = 1_000_000;
 
 /// Something that waits for a shard.
@@ -61,7 +59,7 @@ impl<P: Probe> Machine<P> {
         let is_idle = !self.finish_turn(shard) && inputs.is_empty() && self.is_due(shard);
         let idle_turns = &mut self.hosts[shard.index()].idle_turns;
         *idle_turns = if is_idle { *idle_turns + 1 } else { 0 };
-        assert!(*idle_turns < IDLE_TURNS_MAX, "shard {shard} spins");
+        assert!(*idle_turns < self.idle_turns_max, "shard {shard} spins");
     }
 
     /// One turn in which `act` has the shard, as the management API does.
@@ -183,14 +181,14 @@ impl<P: Probe> Machine<P> {
                 self.probe.measure(|| {
                     host.shard.handle_connect(connection, *request, identity, endpoint)
                 });
-                socket.opened = Some(moment);
+                (socket.opened, socket.last_read_at) = (Some(moment), self.clocks.listening);
                 connection
             }
             Phase::AwaitingConnect | Phase::Closed => panic!("{id:?} is not the shard's to read"),
         };
-        socket.last_read_at = self.clocks.listening;
         (socket.phase, socket.has_late_read) = (Phase::Open(shard, connection), false);
         if !socket.inbound.is_empty() {
+            socket.last_read_at = self.clocks.listening;
             let bytes = socket.inbound.drain(..len.min(socket.inbound.len()));
             self.probe.measure(|| host.shard.handle_bytes(connection, bytes.as_slice()));
         }

@@ -51,7 +51,7 @@ pub fn shake(client: &TlsClient, server: &TlsServer) -> Result<End, TransportErr
 
 /// A handshake with rustls's own client, which can tell what was agreed, and the server's end.
 fn negotiate(client: &TlsClient, server: &TlsServer) -> (ClientConnection, End) {
-    let (_, mut server) = ends(client, server, false);
+    let mut server = End::server(&ServerLayers { tls: Some(server.clone()), ..Default::default() });
     let mut client =
         ClientConnection::new(client.config.clone(), client.server_name.clone()).unwrap();
     while client.wants_write() {
