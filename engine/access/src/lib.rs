@@ -5,7 +5,7 @@
 //! 2. [`Policy::authenticate`] turns a [`Login`] into an [`Identity`] or a [`Denial`]. Call it off
 //!    the shard when [`Policy::is_slow`] says so.
 //! 3. [`Policy::permissions`] gives the [`Permissions`] that the shard asks about each topic.
-//! 4. After a later reload, drop each client that fails [`Policy::still_admits`], and give the
+//! 4. After a later reload, drop each client that fails [`Policy::is_still_valid`], and give the
 //!    others new permissions.
 
 mod acl;

@@ -97,7 +97,7 @@ impl Policy {
 
     /// Whether the password or the token key that proved this identity is still in force.
     /// Expiry is the caller's to watch: see [`Identity::expires_at_ms`].
-    pub fn still_admits(&self, identity: &Identity) -> bool {
+    pub fn is_still_valid(&self, identity: &Identity) -> bool {
         match identity.proof() {
             None | Some(Proof::External) => true,
             Some(Proof::Password { password_id }) => {

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use ringmq_codec::{PacketId, PropertyId, PropertyList, Publish, QoS, Version};
+use ringmq_codec::{Frame, PacketId, PropertyId, PropertyList, Publish, QoS, Version};
 use ringmq_model::{Message, MessageId, MessageRef, Timestamp};
 
 use crate::budget::{Memory, SharedBody};
@@ -66,9 +66,10 @@ impl<'a> RoutedMessage<'a> {
 
     /// Offers the received packet to receivers with the same layout.
     #[inline]
-    pub fn reuse(&mut self, bytes: &'a [u8], publish: &Publish<'_>, version: Version) {
-        let wire = Wire { bytes, id_offset: publish.id_offset(version) };
-        self.received = Some((layout_of(version, publish.qos), wire));
+    pub fn reuse(&mut self, frame: Frame<'a>, version: Version) {
+        let id_offset = frame.bytes.len() - frame.body().len() + 2 + self.message.topic.len();
+        let wire = Wire { bytes: frame.bytes, id_offset };
+        self.received = Some((layout_of(version, self.message.qos), wire));
     }
 
     #[inline]

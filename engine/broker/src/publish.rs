@@ -32,7 +32,7 @@ pub struct RouteOutcome {
 
 impl Publishing<'_> {
     /// Where every message enters. The caller has made sure that its publisher may take `path`.
-    #[inline]
+    #[inline(always)]
     pub fn publish(
         &mut self,
         routed: &mut RoutedMessage<'_>,
@@ -86,7 +86,7 @@ impl Publishing<'_> {
     }
 
     /// Whether the message needs the store, and that is full.
-    #[inline]
+    #[inline(always)]
     pub fn lacks_room_for(&self, message: &MessageRef<'_>) -> bool {
         // Clearing a retained message makes room, so that is always allowed.
         self.context.commit.is_full

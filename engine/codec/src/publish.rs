@@ -17,7 +17,7 @@ pub struct Publish<'a> {
 }
 
 impl<'a> Publish<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn decode(
         flags: u8,
         mut reader: Reader<'a>,

@@ -56,7 +56,7 @@ impl Strictness {
     }
 
     /// Whether a message that was valid when it came would be accepted now.
-    pub fn admits(self, topic: &[u8], properties: Properties<'_>) -> bool {
+    pub fn accepts(self, topic: &[u8], properties: Properties<'_>) -> bool {
         topic::check_name(topic, self).and(properties.check_as_published(self)).is_ok()
     }
 

@@ -74,7 +74,7 @@ pub struct SubscriptionQuery {
 }
 
 impl SubscriptionQuery {
-    fn admits(&self, info: &SubscriptionInfo) -> bool {
+    fn matches(&self, info: &SubscriptionInfo) -> bool {
         let (whole, _) = info.record.split();
         let shared = whole.strip_prefix("$share/").and_then(|rest| rest.split_once('/'));
         let (group, filter) = shared.map_or((None, whole), |(group, filter)| (Some(group), filter));
@@ -105,11 +105,11 @@ pub async fn list(exchange: Exchange) -> Answer {
     let offer = |info: SubscriptionInfo| pager.offer(|| Subscription::new(&info, node));
     if let Some(client_id) = &query.clientid {
         let found = at_home(control, client_id, |shard, id| shard.subscriptions_of(id)).await?;
-        let _ = found.into_iter().flatten().filter(|info| query.admits(info)).try_for_each(offer);
+        let _ = found.into_iter().flatten().filter(|info| query.matches(info)).try_for_each(offer);
     } else {
         let step: listing::Step<_> =
             |shard, at, count, visit| shard.scan_subscriptions(at, count, visit);
-        listing::scan(control, step, text_size, move |info| query.admits(info), offer).await?;
+        listing::scan(control, step, text_size, move |info| query.matches(info), offer).await?;
     }
     pager.finish(total)
 }

@@ -43,10 +43,10 @@ fn a_reload_ends_changed_and_deleted_users_and_no_others() {
     editor.save().unwrap();
 
     let after = before.reload(&password_settings(&path)).unwrap();
-    assert_eq!(identities.each_ref().map(|it| after.still_admits(it)), [true, false, false]);
+    assert_eq!(identities.each_ref().map(|it| after.is_still_valid(it)), [true, false, false]);
     assert_eq!(users.map(|user| log_in(&after, user, "first").is_ok()), [true, false, false]);
     assert!(log_in(&after, "changed", "second").is_ok());
-    assert!(!Policy::default().still_admits(&identities[0]));
+    assert!(!Policy::default().is_still_valid(&identities[0]));
     assert!(fs::read_to_string(&path).unwrap().starts_with("# the fleet\nkept:$7$"));
 }
 
@@ -76,7 +76,7 @@ fn a_new_salt_keeps_a_client_in_and_a_new_password_does_not() {
         fs::write(file.path(), "").unwrap();
         set(file.path(), "legacy", password);
         policy = policy.reload(&password_settings(file.path())).unwrap();
-        assert_eq!(policy.still_admits(&client), stays);
+        assert_eq!(policy.is_still_valid(&client), stays);
         assert_eq!(policy.is_slow(&login("legacy", "old secret")), !stays);
         assert_eq!(log_in(&policy, "legacy", "old secret").is_ok(), stays);
     }

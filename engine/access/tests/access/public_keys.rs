@@ -41,7 +41,7 @@ fn every_key_in_the_file_works_and_a_reload_ends_only_the_clients_of_one_that_we
             (old.clone(), [true, false]),
         ] {
             let policy = load(EdDSA, file).unwrap();
-            assert_eq!(clients.each_ref().map(|it| policy.still_admits(it)), expected);
+            assert_eq!(clients.each_ref().map(|it| policy.is_still_valid(it)), expected);
         }
     }
 }

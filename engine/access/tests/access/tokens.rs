@@ -171,12 +171,12 @@ fn passwords_and_tokens_work_side_by_side() {
 fn a_reload_ends_a_token_when_its_key_or_checks_change() {
     let identity =
         log_in(&load(hs256()).unwrap(), "alice", &sign(json!({"sub": "alice"}))).unwrap();
-    let admits = |settings| load(settings).unwrap().still_admits(&identity);
+    let admits = |settings| load(settings).unwrap().is_still_valid(&identity);
     let same_key = file_holding(BASE64_STANDARD.encode(secret()));
     let same_key = settings(JwtAlgorithm::HS256, same_key.path());
     assert!(admits(hs256()));
     assert!(admits(JwtSettings { secret_base64_encoded: true, ..same_key.clone() }));
     assert!(!admits(same_key));
     assert!(!admits(JwtSettings { issuer: Some("us".into()), ..hs256() }));
-    assert!(!Policy::default().still_admits(&identity));
+    assert!(!Policy::default().is_still_valid(&identity));
 }

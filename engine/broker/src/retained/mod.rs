@@ -35,7 +35,7 @@ impl RetainedSet {
     pub fn restore(&mut self, stored: &[Retained], strictness: Strictness) {
         stored.iter().for_each(|retained| self.set(retained));
         let messages = stored.iter().map(|retained| retained.message.view());
-        let mut refusable = messages.filter(|it| !strictness.admits(it.topic, it.properties));
+        let mut refusable = messages.filter(|it| !strictness.accepts(it.topic, it.properties));
         if let Some(first) = refusable.next() {
             tracing::warn!(
                 count = 1 + refusable.count(),

@@ -27,7 +27,7 @@ impl FanOut<'_> {
         self.deliver(&matches, routed);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn deliver(&mut self, matches: &Matches<'_>, routed: &mut RoutedMessage<'_>) {
         self.context.counters[Counter::DroppedFilter] += matches.filtered_out;
         if let [audience] = matches.subscribers[..]

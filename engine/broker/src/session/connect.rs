@@ -50,7 +50,7 @@ impl Sessions {
         let is_new_to_store =
             request.expiry_seconds > 0 && existing.is_none_or(|it| it.queue.is_none());
         // The policy may have been replaced while the socket was on its way here.
-        let (counter, violation) = if !context.setup.policy.still_admits(identity) {
+        let (counter, violation) = if !context.setup.policy.is_still_valid(identity) {
             (Counter::Revoked, denial("the credentials are no longer valid"))
         } else if existing.is_some_and(|it| !it.is_suspended && !it.is_open_to(identity)) {
             (Counter::ClientIdsRefused, denial("the client id belongs to another user's session"))
@@ -150,6 +150,6 @@ impl Connected<'_> {
             context.note_refusal(Counter::RefusedNotAuthorized, refused, &WILL_DROPPED);
             session.save(context);
         }
-        context.setup.policy.still_admits(identity)
+        context.setup.policy.is_still_valid(identity)
     }
 }

@@ -21,7 +21,7 @@ const NOT_AUTHORIZED: Violation = Violation {
 
 impl Session {
     /// Counts and logs a refusal. `lacks_room` says that the message needs the store, which is full.
-    #[inline]
+    #[inline(always)]
     pub fn check_publish(
         &self,
         message: &MessageRef<'_>,

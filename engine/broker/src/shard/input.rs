@@ -103,21 +103,23 @@ impl Shard {
             connection.wait_for_fence(Stage::Handled, context);
             return Ok(Break(()));
         }
-        match Packet::decode_with(frame, version, context.setup.settings.strictness())? {
-            Packet::Publish(publish) => return self.handle_publish(id, &publish, frame, version),
+        // Borrowed, because moving a packet that was just written stalls the processor.
+        let packet = Packet::decode_with(frame, version, context.setup.settings.strictness());
+        match packet.as_ref().map_err(Violation::clone)? {
+            Packet::Publish(publish) => return self.handle_publish(id, publish, frame, version),
             Packet::Ack(ack) => {
-                if let Some(ack) = client.handle_ack(&ack, context)? {
+                if let Some(ack) = client.handle_ack(ack, context)? {
                     self.sync_requests().handle_request_ack(ack);
                 }
             }
             Packet::Subscribe(packet) => {
                 context.count(Counter::Subscribes);
-                let list = FilterList::of_subscribe(&packet, connection)?;
+                let list = FilterList::of_subscribe(packet, connection)?;
                 self.work_on_filters(id, list);
             }
             Packet::Unsubscribe(packet) => {
                 context.count(Counter::Unsubscribes);
-                let list = FilterList::of_unsubscribe(&packet, connection)?;
+                let list = FilterList::of_unsubscribe(packet, connection)?;
                 self.work_on_filters(id, list);
             }
             Packet::PingReq => {
@@ -127,7 +129,7 @@ impl Shard {
                 if connection.pending_ack_count() > 0 && may_wait {
                     connection.wait_for_fence(Stage::Synced, context);
                 } else {
-                    client.session.handle_disconnect(notice)?;
+                    client.session.handle_disconnect(*notice)?;
                     *reason = Some(DisconnectReason::NORMAL);
                 }
                 return Ok(Break(()));

@@ -68,7 +68,7 @@ impl Shard {
         let mut routed =
             RoutedMessage::new(message, self.context.commit.fresh_message_id(), publisher);
         if is_forwardable && !frame.is_padded() {
-            routed.reuse(frame.bytes, publish, version);
+            routed.reuse(frame, version);
         }
         let path = Path::of(&message, &self.context);
         if client.connection.phase == Phase::Closing {
@@ -153,7 +153,7 @@ impl Shard {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_publish(&mut self, id: SessionId, message: &MessageRef<'_>) -> Result<(), Violation> {
         let lacks_room = self.publishing().lacks_room_for(message);
         self.sessions[id].check_publish(message, lacks_room, &mut self.context)

@@ -43,7 +43,7 @@ fn watched_topic<'a>(pending: &'a DeviceRequest, context: &ShardContext) -> Opti
 
 impl SyncRequests<'_> {
     /// Looks at a message that was published on this shard. It is routed as usual in any case.
-    #[inline]
+    #[inline(always)]
     pub fn observe_reply(&mut self, routed: &mut RoutedMessage<'_>, watchers: ShardSet) {
         if self.requests.awaits_replies() || !watchers.is_empty() {
             self.match_reply(routed, watchers);
@@ -59,6 +59,7 @@ impl SyncRequests<'_> {
             .is_some_and(|pending| !pending.is_v5 && pending.connection == key)
     }
 
+    #[inline(never)]
     fn match_reply(&mut self, routed: &mut RoutedMessage<'_>, watchers: ShardSet) {
         if let Some(call) = self.requests.find_own(&routed.message, routed.publisher.client_hash) {
             return self.complete(call, routed.owned().clone());

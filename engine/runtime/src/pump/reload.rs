@@ -58,7 +58,7 @@ impl Pump {
     }
 
     pub(super) fn recheck_pass(&self, socket: SocketId, pass: &Pass) -> Result<(), Revocation> {
-        if pass.identity.as_ref().is_some_and(|it| !self.access.policy.still_admits(it)) {
+        if pass.identity.as_ref().is_some_and(|it| !self.access.policy.is_still_valid(it)) {
             return Err(Revocation::Credentials);
         }
         self.recheck(socket, pass.identity.is_none())

@@ -133,7 +133,7 @@ pub fn pick_setup(random: &mut Random) -> Setup {
             link_credit_bytes: random.pick(&[1, 500, 4000, tuning.link_credit_bytes]),
             unsynced_bytes_max: random.pick(&[1, 2000, tuning.unsynced_bytes_max]),
             write_window_bytes: random.pick(&[1, 100, tuning.write_window_bytes]),
-            held_bytes_max: random.pick(&[0, 100, tuning.held_bytes_max]),
+            unread_bytes_max: random.pick(&[0, 100, tuning.unread_bytes_max]),
             page_bytes: random.pick(&[1, 400, tuning.page_bytes]),
             shared_payload_bytes_min: random.pick(&[1, 100, tuning.shared_payload_bytes_min]),
             burst_subscribers_min: random.pick(&[1, 1, 2, tuning.burst_subscribers_min]),

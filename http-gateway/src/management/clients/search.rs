@@ -77,7 +77,7 @@ impl ClientQuery {
         *self != Self { node: self.node.clone(), sort_by: self.sort_by, ..Self::default() }
     }
 
-    fn admits(&self, client: &ClientInfo) -> bool {
+    fn matches(&self, client: &ClientInfo) -> bool {
         use ConnectionState::{Connected, Disconnected};
         let username = client.username.as_deref();
         let contains = |text: Option<&str>, part: &Option<String>| {
@@ -111,12 +111,12 @@ impl ClientQuery {
             let size = |client: &ClientInfo| {
                 client.client_id.len() + client.username.as_deref().map_or(0, str::len)
             };
-            return listing::scan(control, step, size, move |client| self.admits(client), take)
+            return listing::scan(control, step, size, move |client| self.matches(client), take)
                 .await;
         }
         for client_id in &self.clientid {
             let client = at_home(control, client_id, |shard, id| shard.client(id)).await?;
-            if client.filter(|client| self.admits(client)).is_some_and(|c| take(c).is_break()) {
+            if client.filter(|client| self.matches(client)).is_some_and(|c| take(c).is_break()) {
                 break;
             }
         }
