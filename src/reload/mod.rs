@@ -52,7 +52,9 @@ impl Reload<'_> {
         if next == *self.config {
             return Ok(false);
         }
-        self.runtime.reload(next.load_access(self.runtime.control().access().policy())?)?;
+        self.runtime
+            .control()
+            .reload(next.load_access(self.runtime.control().access().policy())?)?;
         *self.config = next;
         Ok(true)
     }
@@ -64,7 +66,7 @@ impl Reload<'_> {
         self.not_applied.extend(faults.iter().map(ToString::to_string));
         let (listeners, http) = (&self.config.listeners, self.config.http_listener());
         let (access, mut faults) = former.reload_each(listeners, &http, Arc::new(policy));
-        faults.extend(self.runtime.reload(access).err());
+        faults.extend(self.runtime.control().reload(access).err());
         self.not_applied.extend(faults.iter().map(ToString::to_string));
     }
 

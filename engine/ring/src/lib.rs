@@ -1,4 +1,4 @@
-//! A socket pump on io_uring, one per thread.
+//! Socket I/O on io_uring, with one ring for each thread.
 //!
 //! A turn is [`Ring::wait`], then [`Ring::next_event`] until it gives `None`, then one
 //! [`Ring::send`] for each socket that has output. Only `wait` submits to the kernel, so

@@ -94,7 +94,9 @@ impl Queues {
         // A deferred ring completes nothing without GETEVENTS.
         let flags = EnterFlags::GETEVENTS.bits();
         // SAFETY: there is no argument for the kernel to read.
-        forgive(unsafe { self.submitter().enter::<libc::sigset_t>(count, 0, flags, None) })
+        ignore_early_return(unsafe {
+            self.submitter().enter::<libc::sigset_t>(count, 0, flags, None)
+        })
     }
 
     /// Sleeps until there are `count` completions, or one once `gather` has passed, or until
@@ -112,7 +114,11 @@ impl Queues {
             Some(timeout) => arguments.timespec(timeout),
             None => arguments,
         };
-        forgive(self.submitter().submit_with_args_and_flags(count, &arguments, self.sleep_flags))
+        ignore_early_return(self.submitter().submit_with_args_and_flags(
+            count,
+            &arguments,
+            self.sleep_flags,
+        ))
     }
 
     #[inline]
@@ -133,7 +139,7 @@ impl Queues {
 }
 
 /// A timeout, a signal and an overflowed completion queue only end the enter early.
-fn forgive(result: io::Result<usize>) -> io::Result<()> {
+fn ignore_early_return(result: io::Result<usize>) -> io::Result<()> {
     result.map(drop).or_else(|error| match error.raw_os_error() {
         Some(libc::ETIME | libc::EINTR | libc::EBUSY | libc::EAGAIN) => Ok(()),
         _ => Err(error),

@@ -28,7 +28,8 @@ const GATHERED_ENOUGH: usize = 256;
 /// Since Linux 6.13 an enter runs only 20 deferred operations, and may leave more without
 /// saying so. One that yields this many completions has probably hit that limit.
 const FULL_ENTER_COMPLETIONS: usize = 8;
-/// How long `Sent` events may wait for company. A much shorter timer costs measurable CPU.
+/// How long `Sent` events may wait for another event to end the sleep.
+/// A much shorter timer costs measurable CPU.
 const QUIET_DELAY_MAX: Duration = Duration::from_millis(100);
 /// Stands in for no timeout, without which the kernel would end the wait with the gather window.
 const TIMEOUT_MAX: Duration = Duration::from_secs(3600);
@@ -63,7 +64,7 @@ pub struct Ring {
     pub(crate) linger: Duration,
     pub(crate) lingers: VecDeque<Linger>,
     pub(crate) events: VecDeque<Queued>,
-    /// How many of `events` are no reason to end this wait.
+    /// How many of `events` are `Sent` events that need not end this wait.
     pub(crate) quiet_events: usize,
     pub(crate) turn: u64,
     completions: Vec<cqueue::Entry>,
@@ -102,10 +103,6 @@ impl Ring {
         // A seccomp filter may allow the setup and still refuse to enter.
         ring.queues.enter().map_err(RingError::explain)?;
         Ok(ring)
-    }
-
-    pub fn doorbell(&self) -> Doorbell {
-        self.doorbell.clone()
     }
 
     /// Submits all that was asked for since the last wait, and collects all that is ready.

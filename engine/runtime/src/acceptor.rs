@@ -1,4 +1,4 @@
-//! The thread that accepts connections and deals them to the shards in turn.
+//! The thread that accepts connections and gives them to the shards in rotation.
 //!
 //! It takes one connection at a time, and only when every limit has room, so that the others wait
 //! in the kernel's backlog. A ring's multishot accept would empty the backlog before it could be
@@ -7,37 +7,33 @@
 use std::{
     io,
     net::{SocketAddr, TcpListener},
-    os::{
-        fd::{AsRawFd, OwnedFd},
-        unix::net::UnixStream,
-    },
+    os::{fd::AsRawFd, unix::net::UnixStream},
     sync::Arc,
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
 
-use ringmq_model::{ShardId, ShardSet};
+use ringmq_model::ShardId;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     process::{Resource, getrlimit},
 };
 use socket2::{Domain, Socket, Type};
 
-use crate::{Setback, StartError, control::Shared, mailbox::Mail, stats::Seat};
+use crate::{
+    control::Shared,
+    error::StartError,
+    mailbox::{Mail, Mailer},
+    new_connection::Accepted,
+    stats::{Permit, RejectReason},
+};
 
 /// How long a listener is left alone when a limit is reached.
-const REST: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 /// The shards are woken after at most this many connections from a listener.
 const ROUND_MAX: usize = 64;
 /// The connection rate is an average over this time.
 const BURST: Duration = Duration::from_secs(1);
-
-pub(crate) struct Accepted {
-    pub fd: OwnedFd,
-    pub peer: SocketAddr,
-    pub listener: usize,
-    pub seat: Seat,
-}
 
 /// Without `SO_REUSEPORT`, which would let a second broker share the port in silence.
 pub(crate) fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), StartError> {
@@ -68,15 +64,15 @@ pub(crate) struct Acceptor {
 impl Acceptor {
     pub fn start(listeners: Vec<TcpListener>, shared: Arc<Shared>) -> io::Result<Self> {
         let (stop, stopped) = UnixStream::pair()?;
-        let dealer = Dealer {
+        let accept_loop = AcceptLoop {
             is_http: shared.access().listeners.iter().map(|listener| listener.is_http).collect(),
+            mailer: Mailer::new(shared.mailboxes.clone()),
             shared,
             descriptors: Descriptors::new(),
             rate_paid_until: Instant::now(),
-            dealt: 0,
-            unrung: ShardSet::EMPTY,
+            accepted_count: 0,
         };
-        let run = move || dealer.run(&listeners, &stopped);
+        let run = move || accept_loop.run(&listeners, &stopped);
         Ok(Self { stop, thread: thread::Builder::new().name("acceptor".into()).spawn(run)? })
     }
 
@@ -87,47 +83,45 @@ impl Acceptor {
     }
 }
 
-struct Dealer {
+struct AcceptLoop {
     shared: Arc<Shared>,
     is_http: Vec<bool>,
     descriptors: Descriptors,
     /// Each connection moves this on by its share of a second.
     rate_paid_until: Instant,
-    dealt: usize,
-    unrung: ShardSet,
+    accepted_count: usize,
+    mailer: Mailer,
 }
 
-/// Why a listener must rest.
-type Obstacle = (Setback, String);
+/// Why a listener is paused, for the counter and for the log.
+type Delay = (RejectReason, String);
 
-impl Dealer {
+impl AcceptLoop {
     fn run(mut self, listeners: &[TcpListener], stopped: &UnixStream) {
-        let mut resting = vec![false; listeners.len()];
+        let mut paused = vec![false; listeners.len()];
         loop {
-            let interest = |is_resting| if is_resting { PollFlags::empty() } else { PollFlags::IN };
-            let mut watched: Vec<_> = (listeners.iter().zip(&resting))
-                .map(|(listener, &is_resting)| PollFd::new(listener, interest(is_resting)))
+            let interest = |is_paused| if is_paused { PollFlags::empty() } else { PollFlags::IN };
+            let mut watched: Vec<_> = (listeners.iter().zip(&paused))
+                .map(|(listener, &is_paused)| PollFd::new(listener, interest(is_paused)))
                 .chain([PollFd::new(stopped, PollFlags::IN)])
                 .collect();
             // An interrupted poll reports nothing, and is repeated.
-            let _ = poll(&mut watched, resting.contains(&true).then_some(&REST));
+            let _ = poll(&mut watched, paused.contains(&true).then_some(&PAUSE));
             if !watched[listeners.len()].revents().is_empty() {
                 return;
             }
             for (index, listener) in listeners.iter().enumerate() {
                 let is_ready = !watched[index].revents().is_empty();
-                resting[index] = is_ready && !self.accept_round(listener, index);
+                paused[index] = is_ready && !self.accept_round(listener, index);
             }
-            for shard in std::mem::take(&mut self.unrung).iter() {
-                self.shared.mailbox(shard).doorbell.ring();
-            }
+            self.mailer.flush();
         }
     }
 
     /// Returns false if a connection is waiting and cannot be taken.
     fn accept_round(&mut self, listener: &TcpListener, index: usize) -> bool {
-        if let Err((setback, cause)) = self.accept(listener, index) {
-            self.shared.meters.note_delay(setback, self.shared.clock.now(), &cause);
+        if let Err((reason, cause)) = self.accept(listener, index) {
+            self.shared.meters.note_delay(reason, self.shared.clock.now(), &cause);
             return false;
         }
         for _ in 1..ROUND_MAX {
@@ -139,39 +133,45 @@ impl Dealer {
     }
 
     /// Returns whether there was a connection.
-    fn accept(&mut self, listener: &TcpListener, index: usize) -> Result<bool, Obstacle> {
+    fn accept(&mut self, listener: &TcpListener, index: usize) -> Result<bool, Delay> {
         let is_http = self.is_http[index];
-        let seat = self.find_seat(is_http)?;
+        let permit = self.acquire_permit(is_http)?;
         let (stream, peer) = match self.descriptors.accept(listener, is_http) {
             Ok(accepted) => accepted,
             Err(error) if is_transient(&error) => return Ok(false),
-            Err(error) => return Err((Setback::Descriptors, self.descriptors.explain(&error))),
+            Err(error) => {
+                return Err((RejectReason::Descriptors, self.descriptors.explain(&error)));
+            }
         };
         if let Some(rate) = self.shared.limits.max_conn_rate.filter(|_| !is_http) {
             self.rate_paid_until = self.rate_paid_until.max(Instant::now()) + BURST / rate.get();
         }
-        let shard = ShardId((self.dealt % self.shared.mailboxes.len()) as u8);
-        self.dealt += 1;
-        self.unrung |= shard.into();
-        let accepted = Accepted { fd: stream.into(), peer, listener: index, seat };
-        self.shared.mailbox(shard).push(Mail::Accepted(accepted));
+        let shard = ShardId((self.accepted_count % self.shared.mailboxes.len()) as u8);
+        self.accepted_count += 1;
+        let accepted = Accepted { fd: stream.into(), peer, listener: index as u16, permit };
+        self.mailer.post(shard, Mail::Accepted(accepted));
         Ok(true)
     }
 
-    fn find_seat(&self, is_http: bool) -> Result<Seat, Obstacle> {
+    fn acquire_permit(&self, is_http: bool) -> Result<Permit, Delay> {
         let Shared { limits, meters, .. } = &*self.shared;
-        let (seats, limit, setback, key) = if is_http {
+        let (permits, limit, reason, key) = if is_http {
             let limit = limits.max_http_connections;
-            (&meters.http_connections, limit, Setback::HttpLimit, "max_http_connections")
+            (&meters.http_connections, limit, RejectReason::HttpLimit, "max_http_connections")
         } else {
-            (&meters.handshakes, limits.max_handshakes, Setback::HandshakeLimit, "max_handshakes")
+            (
+                &meters.handshakes,
+                limits.max_handshakes,
+                RejectReason::HandshakeLimit,
+                "max_handshakes",
+            )
         };
-        if seats.taken() >= limit.get() {
-            Err((setback, format!("limits.{key} is reached")))
+        if permits.taken() >= limit.get() {
+            Err((reason, format!("limits.{key} is reached")))
         } else if !is_http && self.rate_paid_until >= Instant::now() + BURST {
-            Err((Setback::Rate, "limits.max_conn_rate is reached".into()))
+            Err((RejectReason::Rate, "limits.max_conn_rate is reached".into()))
         } else {
-            Ok(seats.take())
+            Ok(permits.take())
         }
     }
 }

@@ -5,7 +5,10 @@ use std::{net::SocketAddr, sync::Arc};
 use ringmq_access::Policy;
 use ringmq_transport::{CertificateField, DateProblem, ServerLayers, TlsServer, TlsSettings};
 
-use crate::{Control, HttpListener, ListenerError, ListenerSettings, Protocol};
+use crate::{
+    error::ListenerError,
+    settings::{HttpListener, ListenerSettings, Protocol},
+};
 
 const HTTP_ALPN: [&str; 2] = ["h2", "http/1.1"];
 
@@ -87,6 +90,10 @@ impl Access {
         (Self::new(policy, listeners), faults)
     }
 
+    pub(crate) fn listener(&self, index: u16) -> &Listener {
+        &self.listeners[usize::from(index)]
+    }
+
     pub(crate) fn has_certificate_users(&self) -> bool {
         self.listeners.iter().any(|listener| listener.certificate_names_user)
     }
@@ -96,17 +103,6 @@ impl Access {
             (*bind, layers.tls.is_some(), layers.websocket)
         };
         self.listeners.iter().map(port).eq(other.listeners.iter().map(port))
-    }
-}
-
-impl Control {
-    /// Where each TLS listener is bound, and when its certificate ends, in seconds since 1970.
-    pub fn certificate_expiries(&self) -> Vec<(SocketAddr, u64)> {
-        let expiry = |(listener, &port): (&Listener, _)| {
-            let address = SocketAddr::new(listener.bind.ip(), port);
-            Some((address, listener.layers.tls.as_ref()?.expires_at().as_secs()))
-        };
-        self.access().listeners.iter().zip(&self.0.ports).filter_map(expiry).collect()
     }
 }
 

@@ -1,8 +1,11 @@
 //! What all threads share, and the handle to it.
 
-use std::sync::{
-    Arc, Mutex,
-    atomic::{AtomicBool, AtomicU64, Ordering},
+use std::{
+    net::SocketAddr,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
 };
 
 use futures_channel::oneshot;
@@ -11,14 +14,16 @@ use ringmq_model::{Call, MqttSettings, Outcome, ShardId};
 use ringmq_store::StoreHandle;
 
 use crate::{
-    Access, Busy, LimitSettings, ListenerError, RuntimeStats, Stopped,
+    access::{Access, Listener},
     clock::Clock,
+    error::{Busy, ListenerError, Stopped},
     mailbox::{Mail, Mailbox},
     pool::Pool,
-    stats::Meters,
+    settings::LimitSettings,
+    stats::{Meters, RuntimeStats},
 };
 
-/// Above what all shards' logins can have in the pool together, so that a storm leaves room.
+/// Above what all shards' logins can have in the pool together, so that other work still gets in.
 const POOL_WAITING_MAX: usize = 2048;
 
 pub(crate) struct Shared {
@@ -111,6 +116,15 @@ impl Control {
     /// The listeners and the policy in force.
     pub fn access(&self) -> Arc<Access> {
         self.0.access()
+    }
+
+    /// Where each TLS listener is bound, and when its certificate ends, in seconds since 1970.
+    pub fn certificate_expiries(&self) -> Vec<(SocketAddr, u64)> {
+        let expiry = |(listener, &port): (&Listener, _)| {
+            let address = SocketAddr::new(listener.bind.ip(), port);
+            Some((address, listener.layers.tls.as_ref()?.expires_at().as_secs()))
+        };
+        self.access().listeners.iter().zip(&self.0.ports).filter_map(expiry).collect()
     }
 
     pub fn runtime_stats(&self) -> RuntimeStats {

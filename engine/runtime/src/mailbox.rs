@@ -1,29 +1,40 @@
 //! The one way into a shard from another thread. Mail from one sender keeps its order.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::{
+    mem,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+};
 
 use crossbeam::queue::SegQueue;
 use futures_channel::oneshot;
 use ringmq_broker::{Batch, Shard};
-use ringmq_model::{Call, Outcome, ShardId, storage::StoreEvent};
-use ringmq_ring::Doorbell;
+use ringmq_model::{Call, Outcome, ShardId, ShardSet, storage::StoreEvent};
+use ringmq_ring::{Doorbell, SocketId};
 
 use crate::{
-    acceptor::Accepted,
-    pump::{Checked, Handover},
+    auth::AuthResult,
+    new_connection::{Accepted, Handover},
 };
 
 pub(crate) enum Mail {
     Batch(ShardId, Batch),
     Store(StoreEvent),
     Accepted(Accepted),
-    Checked(Box<Checked>),
+    /// From the pool, for the pending connection with this socket and serial.
+    AuthResult {
+        socket: SocketId,
+        serial: u64,
+        result: Box<AuthResult>,
+    },
     Handover(Box<Handover>),
     Visit(Box<dyn FnOnce(&mut Shard) + Send>),
     Call(Box<Call>, oneshot::Sender<Outcome>),
-    /// Poll the task with this index.
+    /// The task with this index was woken on another thread.
     Wake(usize),
-    /// Close every MQTT connection, and go on turning.
+    /// Close every MQTT connection, and keep the event loop running.
     Stop,
     /// Write the last bytes, and end the thread.
     Exit,
@@ -45,8 +56,7 @@ impl Mailbox {
         self.doorbell.ring();
     }
 
-    /// The caller rings the doorbell after its last push.
-    pub fn push(&self, mail: Mail) {
+    fn push(&self, mail: Mail) {
         self.queue.push(mail);
         if self.is_closed.load(SeqCst) {
             self.close();
@@ -61,5 +71,33 @@ impl Mailbox {
     pub fn close(&self) {
         self.is_closed.store(true, SeqCst);
         while self.queue.pop().is_some() {}
+    }
+}
+
+/// Sends mail to many shards, and wakes each only once.
+pub(crate) struct Mailer {
+    mailboxes: Vec<Arc<Mailbox>>,
+    to_wake: ShardSet,
+}
+
+impl Mailer {
+    pub fn new(mailboxes: Vec<Arc<Mailbox>>) -> Self {
+        Self { mailboxes, to_wake: ShardSet::EMPTY }
+    }
+
+    pub fn post(&mut self, to: ShardId, mail: Mail) {
+        self.mailboxes[to.index()].push(mail);
+        self.wake(to);
+    }
+
+    /// Has `shard` read its mail after the next flush.
+    pub fn wake(&mut self, shard: ShardId) {
+        self.to_wake |= shard.into();
+    }
+
+    pub fn flush(&mut self) {
+        for shard in mem::take(&mut self.to_wake).iter() {
+            self.mailboxes[shard.index()].doorbell.ring();
+        }
     }
 }

@@ -14,13 +14,13 @@ use ringmq_ring::{Doorbell, RingError};
 use ringmq_store::Store;
 
 use crate::{
-    Access, Control, HttpService, LimitSettings, ListenerError, StartError,
+    Access, Control, HttpService, LimitSettings, StartError,
     acceptor::{self, Acceptor},
     clock::Clock,
     control::Shared,
     mailbox::{Mail, Mailbox},
     pool::Pool,
-    pump::random_bytes,
+    random::random_bytes,
     shard_thread::ShardThread,
     stats::Meters,
 };
@@ -93,11 +93,6 @@ impl Runtime {
 
     pub fn addresses(&self) -> &Addresses {
         &self.addresses
-    }
-
-    /// See [`Control::reload`].
-    pub fn reload(&self, access: Access) -> Result<(), ListenerError> {
-        self.control.reload(access)
     }
 
     /// Stops accepting, disconnects the clients, answers waiting calls and flushes the store.

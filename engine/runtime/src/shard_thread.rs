@@ -6,14 +6,14 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use glommio::{GlommioError, LocalExecutor, LocalExecutorBuilder, Placement};
+use glommio::{GlommioError, LocalExecutorBuilder, Placement};
 use ringmq_broker::{Setup, Shard};
 use ringmq_model::{ShardId, storage::Recovered};
 use ringmq_ring::{Ring, RingConfig, RingError};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
-use crate::{Control, HttpService, StartError, pump::Pump};
+use crate::{Control, HttpService, Local, StartError, event_loop::EventLoop};
 
 // glommio's own rings carry no traffic, and what they get counts against the locked-memory limit.
 const EXECUTOR_IO_MEMORY: usize = 0;
@@ -36,18 +36,13 @@ impl ShardThread {
         thread::Builder::new().name(format!("shard-{}", self.id)).spawn(move || {
             let _abort = AbortOnPanic;
             // The receiver is gone if another shard has failed.
-            match self.prepare() {
-                Ok((executor, pump)) => executor.run(async move {
-                    let _abort = AbortOnPanic;
-                    let _ = started.send(Ok(()));
-                    pump.run();
-                }),
-                Err(error) => drop(started.send(Err(error))),
+            if let Err(error) = self.run(&started) {
+                let _ = started.send(Err(error));
             }
         })
     }
 
-    fn prepare(self) -> Result<(LocalExecutor, Pump), StartError> {
+    fn run(self, started: &Sender<Result<(), StartError>>) -> Result<(), StartError> {
         let Self { id, core, control, setup, recovered, http } = self;
         // First, so that the shard's memory is near its CPU.
         pin(core)?;
@@ -61,7 +56,14 @@ impl ShardThread {
             .map_err(|error| explain(core, error))?;
         let clocks = control.0.clock.clocks();
         let shard = Shard::new(id, setup, &recovered, clocks);
-        Ok((executor, Pump::new(id, shard, clocks, ring, control, http)))
+        drop(recovered);
+        executor.run(async move {
+            let _abort = AbortOnPanic;
+            let event_loop = EventLoop::new(shard, ring, Local::new(id, clocks, control), http);
+            let _ = started.send(Ok(()));
+            event_loop.run();
+        });
+        Ok(())
     }
 }
 

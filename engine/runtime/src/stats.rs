@@ -20,7 +20,7 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 pub struct RuntimeStats {
     pub shards: Vec<ShardLoad>,
     /// Connections that were refused or made to wait, by reason.
-    pub setbacks: Setbacks,
+    pub rejections: Rejections,
     /// MQTT connections that are accepted and not yet authenticated.
     pub handshakes: usize,
     pub http_connections: usize,
@@ -35,10 +35,11 @@ pub struct ShardLoad {
     pub turns: u64,
 }
 
-pub type Setbacks = Tally<Setback, { Setback::ALL.len() }>;
+pub type Rejections = Tally<RejectReason, { RejectReason::ALL.len() }>;
 
+/// Why a connection was closed or, for the last four, left waiting in the kernel's backlog.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Setback {
+pub enum RejectReason {
     Transport,
     BadConnect,
     Timeout,
@@ -52,7 +53,7 @@ pub enum Setback {
     HttpLimit,
 }
 
-impl Setback {
+impl RejectReason {
     #[rustfmt::skip]
     fn name_and_help(self) -> (&'static str, &'static str) {
         match self {
@@ -71,7 +72,7 @@ impl Setback {
     }
 }
 
-impl Metric for Setback {
+impl Metric for RejectReason {
     const ALL: &'static [Self] = &[
         Self::Transport,
         Self::BadConnect,
@@ -103,13 +104,13 @@ impl Metric for Setback {
 pub(crate) struct Meters {
     pub loads: Vec<CachePadded<LoadMeter>>,
     pub connections: AtomicUsize,
-    pub handshakes: Seats,
-    pub http_connections: Seats,
-    setbacks: [SetbackMeter; Setback::ALL.len()],
+    pub handshakes: Permits,
+    pub http_connections: Permits,
+    rejections: [RejectionMeter; RejectReason::ALL.len()],
 }
 
 #[derive(Default)]
-struct SetbackMeter {
+struct RejectionMeter {
     count: AtomicU64,
     silent_until: AtomicU64,
 }
@@ -122,27 +123,30 @@ impl Meters {
         }
     }
 
-    pub fn count(&self, setback: Setback) {
-        self.setbacks[setback.index()].count.fetch_add(1, Relaxed);
+    pub fn count(&self, reason: RejectReason) {
+        self.rejections[reason.index()].count.fetch_add(1, Relaxed);
     }
 
-    pub fn note_delay(&self, setback: Setback, now: Timestamp, cause: &dyn Display) {
-        self.count(setback);
+    pub fn note_delay(&self, reason: RejectReason, now: Timestamp, cause: &dyn Display) {
+        self.count(reason);
         let renew = |until| (until <= now.0).then_some((now + WARNING_INTERVAL).0);
-        if self.setbacks[setback.index()].silent_until.fetch_update(Relaxed, Relaxed, renew).is_ok()
+        if self.rejections[reason.index()]
+            .silent_until
+            .fetch_update(Relaxed, Relaxed, renew)
+            .is_ok()
         {
             tracing::warn!("new connections wait: {cause}");
         }
     }
 
     pub fn read(&self, store: StoreStats) -> RuntimeStats {
-        let mut setbacks = Setbacks::default();
-        for &setback in Setback::ALL {
-            setbacks[setback] = self.setbacks[setback.index()].count.load(Relaxed);
+        let mut rejections = Rejections::default();
+        for &reason in RejectReason::ALL {
+            rejections[reason] = self.rejections[reason.index()].count.load(Relaxed);
         }
         RuntimeStats {
             shards: self.loads.iter().map(|load| load.read()).collect(),
-            setbacks,
+            rejections,
             handshakes: self.handshakes.taken(),
             http_connections: self.http_connections.taken(),
             store,
@@ -170,16 +174,16 @@ impl LoadMeter {
 
 /// Counts connections of one kind, on whichever thread they end.
 #[derive(Default)]
-pub(crate) struct Seats(Arc<()>);
+pub(crate) struct Permits(Arc<()>);
 
-/// Dropping it frees the seat.
-pub(crate) struct Seat {
-    _seats: Arc<()>,
+/// Dropping it makes room for another connection.
+pub(crate) struct Permit {
+    _permits: Arc<()>,
 }
 
-impl Seats {
-    pub fn take(&self) -> Seat {
-        Seat { _seats: self.0.clone() }
+impl Permits {
+    pub fn take(&self) -> Permit {
+        Permit { _permits: self.0.clone() }
     }
 
     pub fn taken(&self) -> usize {

@@ -161,7 +161,7 @@ fn a_core_that_does_not_exist_is_named() {
 #[test]
 fn a_reload_cannot_move_a_listener() {
     let runtime = start(1);
-    runtime.reload(access(any_port())).unwrap();
+    runtime.control().reload(access(any_port())).unwrap();
     let moved = access(([127, 0, 0, 2], 0).into());
-    assert!(matches!(runtime.reload(moved), Err(ListenerError::Changed)));
+    assert!(matches!(runtime.control().reload(moved), Err(ListenerError::Changed)));
 }

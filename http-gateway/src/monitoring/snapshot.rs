@@ -88,7 +88,7 @@ impl Snapshot {
         self.counters
             .iter()
             .map(describe)
-            .chain(self.runtime.setbacks.iter().map(describe))
+            .chain(self.runtime.rejections.iter().map(describe))
             .chain(self.refusals.iter().copied().map(describe))
     }
 

@@ -2,17 +2,15 @@
 
 use std::{
     cell::RefCell,
-    collections::hash_map::Entry,
     mem,
     pin::Pin,
+    rc::Rc,
     sync::atomic::{AtomicU64, Ordering},
     task::{Context, Poll, Waker},
 };
 
 use ringmq_broker::Shard;
 use ringmq_model::{Call, CallId, CallMap, Outcome};
-
-use crate::Local;
 
 /// One counter for all shards, because ids also tell which of two calls is older.
 static NEXT_ID: AtomicU64 = AtomicU64::new(0);
@@ -52,44 +50,44 @@ impl Calls {
     }
 }
 
-pub(super) struct Pending {
-    local: Local,
+pub(super) struct PendingCall {
+    calls: Rc<Calls>,
     /// `None` once the outcome is taken.
     id: Option<CallId>,
 }
 
-impl Pending {
-    pub fn submit(local: Local, call: Call) -> Self {
+impl PendingCall {
+    pub fn submit(calls: Rc<Calls>, call: Call) -> Self {
         let id = CallId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
-        let Calls { unsent, open } = &local.0.calls;
+        let Calls { unsent, open } = &*calls;
         unsent.borrow_mut().push((id, Some(call)));
         open.borrow_mut().insert(id, Progress::Awaited(Waker::noop().clone()));
-        Self { local, id: Some(id) }
+        Self { calls, id: Some(id) }
     }
 }
 
-impl Future for Pending {
+impl Future for PendingCall {
     type Output = Outcome;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Outcome> {
-        let Self { local, id } = self.get_mut();
-        let mut open = local.0.calls.open.borrow_mut();
-        let Some(Entry::Occupied(mut entry)) = id.map(|id| open.entry(id)) else {
-            panic!("a call was polled after its outcome");
-        };
-        if let Progress::Awaited(waker) = entry.get_mut() {
-            waker.clone_from(context.waker());
-            return Poll::Pending;
+        let Self { calls, id } = self.get_mut();
+        let mut open = calls.open.borrow_mut();
+        match id.and_then(|id| open.get_mut(&id)) {
+            Some(Progress::Awaited(waker)) => waker.clone_from(context.waker()),
+            _ => {
+                if let Some(Progress::Answered(outcome)) = id.take().and_then(|id| open.remove(&id))
+                {
+                    return Poll::Ready(outcome);
+                }
+            }
         }
-        *id = None;
-        let Progress::Answered(outcome) = entry.remove() else { unreachable!() };
-        Poll::Ready(outcome)
+        Poll::Pending
     }
 }
 
-impl Drop for Pending {
+impl Drop for PendingCall {
     fn drop(&mut self) {
-        let Calls { unsent, open } = &self.local.0.calls;
+        let Calls { unsent, open } = &*self.calls;
         if let Some(id) = self.id
             && let Some(Progress::Awaited(_)) = open.borrow_mut().remove(&id)
         {

@@ -1,25 +1,21 @@
 //! What tasks on a shard's thread work with. They never touch the shard or the ring: they leave
-//! requests here, which the pump takes up in the same turn.
+//! requests here, which the event loop takes up in the same turn.
 
 mod calls;
 mod stream;
 mod tasks;
 mod timers;
 
-use std::{
-    cell::{Cell, RefCell},
-    rc::Rc,
-    sync::Arc,
-    time::Duration,
-};
+use std::{rc::Rc, sync::Arc, time::Duration};
 
+use futures_channel::oneshot;
+use futures_lite::future;
 use ringmq_model::{Call, Clocks, ListeningTime, Outcome, ShardId};
-use ringmq_ring::SocketId;
 
 use self::{calls::Calls, tasks::Tasks, timers::Timers};
 pub use self::{stream::Stream, timers::Sleep};
-use crate::Control;
-pub(crate) use stream::Pipe;
+use crate::control::Control;
+pub(crate) use stream::{FlushList, StreamBuffers};
 
 /// Serves the HTTP listener.
 pub trait HttpService: Send + Sync + 'static {
@@ -34,23 +30,18 @@ pub struct Local(pub(crate) Rc<State>);
 pub(crate) struct State {
     shard: ShardId,
     control: Control,
-    pub clocks: Cell<Clocks>,
     pub tasks: Tasks,
-    pub timers: Timers,
-    pub calls: Calls,
-    /// Streams that want something of the ring.
-    pub touched: RefCell<Vec<SocketId>>,
+    pub timers: Rc<Timers>,
+    pub calls: Rc<Calls>,
 }
 
 impl Local {
     pub(crate) fn new(shard: ShardId, clocks: Clocks, control: Control) -> Self {
         Self(Rc::new(State {
             shard,
-            clocks: Cell::new(clocks),
             tasks: Tasks::new(control.0.mailboxes[shard.index()].clone()),
-            timers: Timers::default(),
-            calls: Calls::default(),
-            touched: RefCell::default(),
+            timers: Rc::new(Timers::new(clocks)),
+            calls: Rc::default(),
             control,
         }))
     }
@@ -62,7 +53,7 @@ impl Local {
     /// The time at which this turn began.
     #[inline]
     pub fn clocks(&self) -> Clocks {
-        self.0.clocks.get()
+        self.0.timers.clocks()
     }
 
     pub fn control(&self) -> &Control {
@@ -71,7 +62,22 @@ impl Local {
 
     /// Submits `call` to this shard at once. Dropping the future hangs up.
     pub fn call(&self, call: Call) -> impl Future<Output = Outcome> + use<> {
-        calls::Pending::submit(self.clone(), call)
+        calls::PendingCall::submit(self.0.calls.clone(), call)
+    }
+
+    /// Makes a call for another thread, which hangs up by dropping its receiver.
+    pub(crate) fn call_for(&self, call: Call, mut caller: oneshot::Sender<Outcome>) {
+        let outcome = self.call(call);
+        self.spawn(async move {
+            let hung_up = async {
+                caller.cancellation().await;
+                None
+            };
+            if let Some(outcome) = future::or(async { Some(outcome.await) }, hung_up).await {
+                // The caller may have left at the last moment.
+                let _ = caller.send(outcome);
+            }
+        });
     }
 
     /// The task is dropped when the broker stops.
@@ -84,6 +90,6 @@ impl Local {
     }
 
     pub fn sleep_until(&self, at: ListeningTime) -> Sleep {
-        Sleep::new(self.clone(), at)
+        Sleep::new(self.0.timers.clone(), at)
     }
 }

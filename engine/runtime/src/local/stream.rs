@@ -1,4 +1,4 @@
-//! An HTTP connection as its task sees it, and the buffers between that task and the pump.
+//! An HTTP connection as its task sees it, and the buffers between that task and the event loop.
 
 use std::{
     cell::{RefCell, RefMut},
@@ -12,7 +12,7 @@ use bytes::BytesMut;
 use ringmq_codec::WireBuffer;
 use ringmq_ring::SocketId;
 
-use crate::{Local, stats::Seat};
+use crate::stats::Permit;
 
 /// The socket is not read while this much waits for the task, which may hold as much again.
 const UNREAD_BYTES_MAX: usize = 128 << 10;
@@ -21,15 +21,18 @@ const UNSENT_BYTES_MAX: usize = 256 << 10;
 /// A shutdown leaves this much to the ring, which gives a closed socket only a few seconds.
 const LAST_BYTES_MAX: usize = 16 << 10;
 
+/// The sockets whose streams need something of the ring at the end of the turn.
+pub(crate) type FlushList = Rc<RefCell<Vec<SocketId>>>;
+
 /// An accepted socket, after any TLS handshake. What is written leaves at the end of the turn.
 /// Dropping the stream closes it after that.
 pub struct Stream {
-    pipe: Rc<RefCell<Pipe>>,
+    buffers: Rc<RefCell<StreamBuffers>>,
     peer: SocketAddr,
 }
 
-pub(crate) struct Pipe {
-    local: Local,
+pub(crate) struct StreamBuffers {
+    to_flush: FlushList,
     socket: SocketId,
     input: BytesMut,
     has_ended: bool,
@@ -38,14 +41,14 @@ pub(crate) struct Pipe {
     sending_len: usize,
     reader: Waker,
     writer: Option<Waker>,
-    is_touched: bool,
-    pub is_closed: bool,
-    _seat: Seat,
+    is_flush_due: bool,
+    is_closed: bool,
+    _permit: Permit,
 }
 
 impl Stream {
-    pub(crate) fn new(pipe: Rc<RefCell<Pipe>>, peer: SocketAddr) -> Self {
-        Self { pipe, peer }
+    pub(crate) fn new(buffers: Rc<RefCell<StreamBuffers>>, peer: SocketAddr) -> Self {
+        Self { buffers, peer }
     }
 
     pub fn peer(&self) -> SocketAddr {
@@ -55,48 +58,48 @@ impl Stream {
     /// Call this some time before a read or write that follows a long wait.
     #[inline]
     pub fn prefetch(&self) {
-        ringmq_ring::prefetch(&*self.pipe);
+        ringmq_ring::prefetch(&*self.buffers);
     }
 
     /// Reads all that has come, without a copy. Empty at the end of the stream.
     pub fn poll_take(&self, context: &Context<'_>) -> Poll<BytesMut> {
-        let pipe = &mut *self.pipe.borrow_mut();
-        if pipe.input.is_empty() && !pipe.has_ended {
-            pipe.reader.clone_from(context.waker());
+        let buffers = &mut *self.buffers.borrow_mut();
+        if buffers.input.is_empty() && !buffers.has_ended {
+            buffers.reader.clone_from(context.waker());
             return Poll::Pending;
         }
-        if pipe.is_input_full() && !pipe.is_closed {
-            pipe.touch();
+        if buffers.is_input_full() && !buffers.is_closed {
+            buffers.request_flush();
         }
-        Poll::Ready(mem::take(&mut pipe.input))
+        Poll::Ready(mem::take(&mut buffers.input))
     }
 
     /// The bytes that wait to be sent, once there is room to append to them.
     pub fn poll_output(&self, context: &Context<'_>) -> Poll<io::Result<RefMut<'_, WireBuffer>>> {
-        let mut pipe = self.pipe.borrow_mut();
-        if pipe.is_closed {
+        let mut buffers = self.buffers.borrow_mut();
+        if buffers.is_closed {
             return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
         }
-        ready!(pipe.poll_unsent_below(UNSENT_BYTES_MAX, context));
-        pipe.touch();
-        Poll::Ready(Ok(RefMut::map(pipe, |pipe| &mut pipe.output)))
+        ready!(buffers.poll_unsent_below(UNSENT_BYTES_MAX, context));
+        buffers.request_flush();
+        Poll::Ready(Ok(RefMut::map(buffers, |buffers| &mut buffers.output)))
     }
 
     /// Closes once nearly all has been sent.
     pub fn poll_shutdown(&self, context: &Context<'_>) -> Poll<()> {
-        let mut pipe = self.pipe.borrow_mut();
-        if !pipe.is_closed {
-            ready!(pipe.poll_unsent_below(LAST_BYTES_MAX, context));
-            pipe.close();
+        let mut buffers = self.buffers.borrow_mut();
+        if !buffers.is_closed {
+            ready!(buffers.poll_unsent_below(LAST_BYTES_MAX, context));
+            buffers.close();
         }
         Poll::Ready(())
     }
 }
 
-impl Pipe {
-    pub fn new(local: Local, socket: SocketId, seat: Seat) -> Self {
+impl StreamBuffers {
+    pub fn new(to_flush: FlushList, socket: SocketId, permit: Permit) -> Self {
         Self {
-            local,
+            to_flush,
             socket,
             input: BytesMut::new(),
             has_ended: false,
@@ -104,16 +107,16 @@ impl Pipe {
             sending_len: 0,
             reader: Waker::noop().clone(),
             writer: None,
-            is_touched: false,
+            is_flush_due: false,
             is_closed: false,
-            _seat: seat,
+            _permit: permit,
         }
     }
 
     pub fn push_input(&mut self, bytes: &[u8]) {
         self.input.extend_from_slice(bytes);
         if self.is_input_full() {
-            self.touch();
+            self.request_flush();
         }
         self.reader.wake_by_ref();
     }
@@ -121,6 +124,10 @@ impl Pipe {
     pub fn end_input(&mut self) {
         self.has_ended = true;
         self.reader.wake_by_ref();
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed
     }
 
     pub fn is_input_full(&self) -> bool {
@@ -132,9 +139,9 @@ impl Pipe {
         !self.output.is_empty() || self.writer.is_some()
     }
 
-    /// Answers a touch. Gives the output, unless it must wait for the send in flight.
+    /// The output to flush, unless it must wait for the send in flight.
     pub fn take_output(&mut self) -> WireBuffer {
-        self.is_touched = false;
+        self.is_flush_due = false;
         if self.sending_len > 0 && !self.is_closed {
             return WireBuffer::default();
         }
@@ -142,20 +149,19 @@ impl Pipe {
         mem::take(&mut self.output)
     }
 
-    pub fn note_sent(&mut self) {
+    pub fn handle_sent(&mut self) {
         self.sending_len = 0;
         if !self.output.is_empty() {
-            self.touch();
+            self.request_flush();
         }
         if let Some(writer) = self.writer.take() {
             writer.wake();
         }
     }
 
-    /// Has the pump look at this pipe at the end of the turn.
-    fn touch(&mut self) {
-        if !mem::replace(&mut self.is_touched, true) {
-            self.local.0.touched.borrow_mut().push(self.socket);
+    fn request_flush(&mut self) {
+        if !mem::replace(&mut self.is_flush_due, true) {
+            self.to_flush.borrow_mut().push(self.socket);
         }
     }
 
@@ -164,13 +170,13 @@ impl Pipe {
             return Poll::Ready(());
         }
         self.writer = Some(context.waker().clone());
-        self.touch();
+        self.request_flush();
         Poll::Pending
     }
 
     fn close(&mut self) {
         if !mem::replace(&mut self.is_closed, true) {
-            self.touch();
+            self.request_flush();
             self.end_input();
         }
     }
@@ -178,6 +184,6 @@ impl Pipe {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        self.pipe.borrow_mut().close();
+        self.buffers.borrow_mut().close();
     }
 }

@@ -9,11 +9,11 @@ use ringmq_transport::{Flow, Transport, TransportError};
 /// A peer that lets this many bytes of pongs pile up is not reading.
 const UNSENT_REPLY_BYTES_MAX: usize = 256 << 10;
 
-pub(super) struct Layers {
+pub(crate) struct Layers {
     pub transport: Box<Transport>,
     /// The client's address, for the log.
     pub peer: SocketAddr,
-    /// Wrapped bytes that wait for the send in flight.
+    /// Encoded bytes that wait for the send in flight.
     unsent: Vec<u8>,
     unsent_reply_len: usize,
     /// The buffer of the sender's last send, which it gets back when those bytes are written.
@@ -56,7 +56,7 @@ impl Layers {
     }
 
     /// Returns the sender's buffer once all its bytes are written.
-    pub fn note_sent(&mut self, ring: &mut Ring, socket: SocketId) -> Option<WireBuffer> {
+    pub fn handle_sent(&mut self, ring: &mut Ring, socket: SocketId) -> Option<WireBuffer> {
         if self.unsent.is_empty() {
             return self.borrowed.take();
         }

@@ -5,15 +5,19 @@ use std::{
     time::Duration,
 };
 
-use ringmq_ring::{Event, Gather};
+use ringmq_ring::{Doorbell, Event, Gather, Ring, RingConfig};
 
 use crate::support::*;
+
+fn ring_with_doorbell() -> (Ring, Doorbell) {
+    let doorbell = Doorbell::new().unwrap();
+    (Ring::with_doorbell(RingConfig::default(), doorbell.clone()).unwrap(), doorbell)
+}
 
 #[test]
 fn no_doorbell_ring_is_lost() {
     const RINGS: usize = 20_000;
-    let mut ring = ring();
-    let doorbell = ring.doorbell();
+    let (mut ring, doorbell) = ring_with_doorbell();
     let (answer, answers) = mpsc::channel();
     thread::spawn(move || {
         for _ in 0..RINGS {
@@ -87,9 +91,9 @@ fn more_operations_than_the_submission_queue_holds_all_complete() {
 
 #[test]
 fn a_process_holds_many_rings() {
-    let mut rings: Vec<_> = (0..24).map(|_| ring()).collect();
-    for ring in &mut rings {
-        ring.doorbell().ring();
+    let mut rings: Vec<_> = (0..24).map(|_| ring_with_doorbell()).collect();
+    for (ring, doorbell) in &mut rings {
+        doorbell.ring();
         assert!(matches!(next(ring), Event::Doorbell));
     }
 }
