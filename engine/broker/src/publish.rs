@@ -53,11 +53,8 @@ impl Publishing<'_> {
         let relay = |packed| LinkMessage::Relay(Box::new((packed, author)));
         self.context.links.send_message(ShardId::RETAINED_SHARD, routed, relay);
         let Matches { has_audience, watchers, .. } = self.routes.matches(&routed.message);
-        RouteOutcome {
-            had_audience: has_audience,
-            shards: ShardId::RETAINED_SHARD.into(),
-            watchers,
-        }
+        let shards = ShardId::RETAINED_SHARD.into();
+        RouteOutcome { had_audience: has_audience, shards, watchers }
     }
 
     #[inline]
@@ -111,11 +108,8 @@ impl Publishing<'_> {
     pub fn finish_routing(&mut self, Unrouted { id, message, served }: &Unrouted) {
         let Self { routes, burst, sessions, context, .. } = self;
         let client_hash = context.setup.topology.hash(&message.author.client_id);
-        let mut routed = RoutedMessage::of_owned(
-            &message.message,
-            *id,
-            Publisher { client_hash, session: None },
-        );
+        let publisher = Publisher { client_hash, session: None };
+        let mut routed = RoutedMessage::of_owned(&message.message, *id, publisher);
         let matches = routes.matches(&routed.message);
         FanOut { routes, burst, sessions, context }.deliver_merged(
             &matches,
@@ -128,12 +122,7 @@ impl Publishing<'_> {
             return;
         }
         if routed.message.retain && !served.contains(&Recipient::Retained) {
-            self.retained.retain(
-                *id,
-                message.message.clone(),
-                message.author.clone(),
-                self.context,
-            );
+            self.retained.retain(*id, routed.owned().clone(), message.author.clone(), self.context);
         }
         for group in groups {
             if !served.contains(&Recipient::Group(self.groups[group].name().clone())) {

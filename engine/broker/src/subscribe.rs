@@ -161,11 +161,8 @@ impl Subscribing<'_> {
         if std::mem::replace(&mut self.sessions[id].is_suspended, is_suspended) != is_suspended {
             let subscriptions = std::mem::take(&mut self.sessions[id].subscriptions);
             for record in subscriptions.iter() {
-                self.set_route(
-                    id,
-                    &Selector::of_record(record),
-                    Some(record).filter(|_| !is_suspended),
-                );
+                let routed = Some(record).filter(|_| !is_suspended);
+                self.set_route(id, &Selector::of_record(record), routed);
             }
             self.sessions[id].subscriptions = subscriptions;
         }

@@ -68,11 +68,7 @@ impl Presence<'_> {
             fields[key] = value;
         }
         let message = MessageRef { payload: fields.to_string().as_bytes(), ..message }.to_message();
-        self.internal_publishes.push_own(
-            message,
-            node_name.clone(),
-            OnRouted::Nothing,
-            self.context,
-        );
+        let sender = node_name.clone();
+        self.internal_publishes.push_own(message, sender, OnRouted::Nothing, self.context);
     }
 }

@@ -95,10 +95,8 @@ impl InternalPublishes {
                     }
                 }
                 Entry::Publish(publish) => {
-                    if self
-                        .order
-                        .allows(Path::of(&publish.message.view(), context), &context.fences)
-                    {
+                    let path = Path::of(&publish.message.view(), context);
+                    if self.order.allows(path, &context.fences) {
                         return Some(publish);
                     }
                     // The turn in which the fence passes tries again.

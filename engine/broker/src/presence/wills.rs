@@ -21,18 +21,13 @@ impl Presence<'_> {
             will.expiry_seconds.map(|seconds| self.context.now().plus_seconds(seconds));
         let message = MessageRef { expires_at, ..will.message.view() }.to_message();
         let (id, author) = (self.context.commit.fresh_message_id(), session.author());
-        let mut on_routed = OnRouted::Nothing;
+        let (client_hash, mut on_routed) = (session.client_hash, OnRouted::Nothing);
         if session.queue.is_some() {
             // It leaves the session's record now, and may be routed only in a later commit.
             self.context.begin_routing(id, message.clone(), author.clone());
             on_routed = OnRouted::EndRouting;
         }
-        self.internal_publishes.push(InternalPublish {
-            message,
-            id,
-            client_hash: session.client_hash,
-            author,
-            on_routed,
-        });
+        let publish = InternalPublish { message, id, client_hash, author, on_routed };
+        self.internal_publishes.push(publish);
     }
 }

@@ -1,6 +1,6 @@
 //! The later steps of QoS 1 and 2 (4.3), in both directions.
 
-use ringmq_codec::{Ack, AckKind, QoS, ReasonCode, Violation};
+use ringmq_codec::{Ack, AckKind, PacketId, QoS, ReasonCode, Violation};
 use ringmq_model::Counter;
 use ringmq_model::storage::Change;
 
@@ -70,13 +70,7 @@ impl Connected<'_> {
             // After PUBREL the client forgets the id, so the PUBLISH must never be sent again.
             let is_stored =
                 self.session.record(context, |queue| Change::Release { queue, position });
-            self.connection.acknowledge(
-                AckKind::PubRel,
-                ack.id,
-                ReasonCode::SUCCESS,
-                is_stored,
-                context,
-            );
+            self.release(ack.id, is_stored, context);
             return Ok(());
         }
         let flight =
@@ -87,6 +81,10 @@ impl Connected<'_> {
         self.session.record(context, |queue| Change::Dequeue { queue, position });
         context.count(Counter::Acknowledged);
         Ok(())
+    }
+
+    pub(super) fn release(&mut self, id: PacketId, is_stored: bool, context: &mut ShardContext) {
+        self.connection.acknowledge(AckKind::PubRel, id, ReasonCode::SUCCESS, is_stored, context);
     }
 
     pub(super) fn handle_unknown_ack(&mut self, ack: &Ack<'_>, context: &mut ShardContext) {

@@ -108,15 +108,9 @@ impl Client {
             if !client.session.outbox.ends_in_store()
                 && !client.is_full(routed.message.size(), context)
             {
-                let synced_by =
-                    needs_sync.then(|| client.connection.wake_at(Stage::Synced, context));
-                return client.queue(
-                    routed,
-                    delivery,
-                    position,
-                    synced_by.unwrap_or_default(),
-                    context,
-                );
+                let fence = needs_sync.then(|| client.connection.wake_at(Stage::Synced, context));
+                let synced_by = fence.unwrap_or_default();
+                return client.queue(routed, delivery, position, synced_by, context);
             }
         }
         self.session.outbox.push_stored(position..position + 1);

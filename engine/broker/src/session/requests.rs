@@ -119,13 +119,7 @@ impl Connected<'_> {
         if advance(&mut flight.awaits, ack)? {
             self.session.requests.flights.remove(&ack.id);
         } else {
-            self.connection.acknowledge(
-                AckKind::PubRel,
-                ack.id,
-                ReasonCode::SUCCESS,
-                false,
-                context,
-            );
+            self.release(ack.id, false, context);
         }
         Ok(call.map(|call| RequestAck { call, is_accepted: !ack.notice.code.is_error() }))
     }

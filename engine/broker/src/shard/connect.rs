@@ -44,14 +44,10 @@ impl Shard {
         let id = self.sessions.find(&request.client_id, &self.context)?;
         if self.sessions.is_connected(id) {
             self.context.count(Counter::SessionsTakenOver);
-            self.close(
-                id,
-                if request.clean_start {
-                    DisconnectReason::DISCARDED
-                } else {
-                    DisconnectReason::TAKEN_OVER
-                },
-            );
+            match request.clean_start {
+                true => self.close(id, DisconnectReason::DISCARDED),
+                false => self.close(id, DisconnectReason::TAKEN_OVER),
+            }
         }
         // Its timers may be due and not yet fired.
         self.review_offline_session(id);

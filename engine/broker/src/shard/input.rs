@@ -48,10 +48,8 @@ impl Shard {
     fn read(&mut self, id: SessionId, bytes: &[u8]) {
         if let Some(reason) = self.handle_unread(id, bytes) {
             self.disconnect(id, reason);
-        } else if self
-            .sessions
-            .connected(id)
-            .is_some_and(|it| it.connection.review_reading(&mut self.context))
+        } else if let Some(client) = self.sessions.connected(id)
+            && client.connection.review_reading(&mut self.context)
         {
             self.disconnect(id, DisconnectReason::CLOSED);
         }

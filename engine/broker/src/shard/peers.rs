@@ -36,12 +36,8 @@ impl Shard {
             }
             LinkMessage::Shared(shared) => {
                 let (packed, delivery, hop) = *shared;
-                self.shared_groups().continue_delivery(
-                    from,
-                    &mut packed.unpack(bytes),
-                    delivery,
-                    hop,
-                );
+                let mut routed = packed.unpack(bytes);
+                self.shared_groups().continue_delivery(from, &mut routed, delivery, hop);
                 if hop == Hop::Returned {
                     self.context.fences.extend();
                 }

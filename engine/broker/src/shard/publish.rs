@@ -53,10 +53,8 @@ impl Shard {
         }
         if !is_forwardable {
             forwarded = PropertyList::default();
-            forwarded.append_except(
-                properties,
-                &[PropertyId::TopicAlias, PropertyId::MessageExpiryInterval],
-            );
+            let per_hop = [PropertyId::TopicAlias, PropertyId::MessageExpiryInterval];
+            forwarded.append_except(properties, &per_hop);
             message.properties = forwarded.as_properties();
         }
         check_topic_depth(message.topic, &self.context.setup.settings)?;
@@ -109,11 +107,8 @@ impl Shard {
                 && self.publishing().may_be_stored_elsewhere(&routed.message)
         });
         if must_finish {
-            self.context.begin_routing(
-                routed.id,
-                routed.owned().clone(),
-                self.sessions[id].author(),
-            );
+            let author = self.sessions[id].author();
+            self.context.begin_routing(routed.id, routed.owned().clone(), author);
         }
         let outcome = self.publishing().publish(routed, path, |sessions| sessions[id].author());
         if must_finish {

@@ -66,12 +66,8 @@ impl Shard {
             _ if self.context.is_stopping => self.context.answer(id, Outcome::Stopping),
             Call::Request(request) => self.sync_requests().start_request(id, request),
             Call::Publish { message, client_id } => {
-                self.internal_publishes.push_own(
-                    message,
-                    client_id.into(),
-                    OnRouted::Answer(id),
-                    &mut self.context,
-                );
+                let (sender, answer) = (client_id.into(), OnRouted::Answer(id));
+                self.internal_publishes.push_own(message, sender, answer, &mut self.context);
             }
         }
     }
@@ -142,12 +138,8 @@ impl Shard {
         if self.has_work {
             return Some(self.context.now());
         }
-        self.context
-            .timers
-            .next(&self.context.clocks)
-            .into_iter()
-            .chain(self.retained.next_expiry())
-            .min()
+        let timer = self.context.timers.next(&self.context.clocks);
+        timer.into_iter().chain(self.retained.next_expiry()).min()
     }
 
     fn handle_waiter(&mut self, waiter: Waiter) {

@@ -48,13 +48,8 @@ impl SharedGroups<'_> {
             group: backlog.group.clone(),
             ..DeliveryOptions::default()
         };
-        let entry = Entry {
-            position,
-            id: routed.id,
-            message: routed.owned().clone(),
-            options,
-            is_released: false,
-        };
+        let message = routed.owned().clone();
+        let entry = Entry { position, id: routed.id, message, options, is_released: false };
         self.context.commit.record(Change::Enqueue { queue, entry });
         self.end_delivery(delivery, None);
         self.drain_backlog(queue);
@@ -65,12 +60,9 @@ impl SharedGroups<'_> {
         (group.backlog, group.has_backlog) = (Some(queue), true);
         let name = &Arc::clone(&group.name);
         self.groups.backlogs.insert(queue, Backlog::new(Some(Arc::clone(name)), 0..0));
-        self.context
-            .commit
-            .record(Change::PutQueue { queue, owner: Box::new(Owner::Group(Arc::clone(name))) });
-        self.context
-            .links
-            .broadcast(|| LinkMessage::Backlog { group: Arc::clone(name), exists: true });
+        let owner = Box::new(Owner::Group(Arc::clone(name)));
+        self.context.commit.record(Change::PutQueue { queue, owner });
+        self.context.links.broadcast(|| LinkMessage::Backlog { group: name.clone(), exists: true });
         queue
     }
 

@@ -12,10 +12,8 @@ use crate::timers::Timer;
 impl SyncRequests<'_> {
     pub fn start_request(&mut self, call: CallId, request: Arc<SyncRequest>) {
         let deadline = self.context.now() + request.timeout;
-        self.requests.dispatches.insert(
-            call,
-            Dispatch { request: Arc::clone(&request), deadline, step: Step::Starting },
-        );
+        let dispatch = Dispatch { request: Arc::clone(&request), deadline, step: Step::Starting };
+        self.requests.dispatches.insert(call, dispatch);
         self.find_device(call, request);
     }
 
@@ -110,10 +108,8 @@ impl SyncRequests<'_> {
 
     /// Whether a shared subscription with an online member has exactly the request's topic.
     fn is_shared_topic(&self, request: &SyncRequest) -> bool {
-        let groups = self
-            .routes
-            .get(request.message.view().topic)
-            .map_or(&[][..], |route| &route.plain.groups);
+        let route = self.routes.get(request.message.view().topic);
+        let groups = route.map_or(&[][..], |route| &route.plain.groups);
         groups.iter().any(|&group| self.groups[group].has_online_member())
     }
 

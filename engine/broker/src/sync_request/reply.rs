@@ -67,21 +67,16 @@ impl SyncRequests<'_> {
         let oldest =
             self.requests.find_open(&routed.message).map(|call| (call, self.context.shard));
         if oldest.is_some() || !watchers.is_empty() {
-            self.move_probe(ReplyProbe {
-                message: routed.owned().clone(),
-                remaining: watchers,
-                oldest,
-            });
+            let message = routed.owned().clone();
+            self.move_probe(ReplyProbe { message, remaining: watchers, oldest });
         }
     }
 
     pub(super) fn continue_probe(&mut self, mut probe: ReplyProbe) {
         if probe.remaining.contains(self.context.shard) {
             probe.remaining.set(self.context.shard, false);
-            let own = self
-                .requests
-                .find_open(&probe.message.view())
-                .map(|call| (call, self.context.shard));
+            let call = self.requests.find_open(&probe.message.view());
+            let own = call.map(|call| (call, self.context.shard));
             probe.oldest = probe.oldest.into_iter().chain(own).min();
         }
         self.move_probe(probe);
@@ -108,9 +103,7 @@ impl SyncRequests<'_> {
     fn complete(&mut self, call: CallId, reply: Message) {
         let fits =
             reply.view().payload.len() <= self.requests.at_devices[&call].request.reply_size_max;
-        self.close_at_device(
-            call,
-            Some(if fits { Outcome::Reply(reply) } else { Outcome::ReplyTooLarge }),
-        );
+        let outcome = if fits { Outcome::Reply(reply) } else { Outcome::ReplyTooLarge };
+        self.close_at_device(call, Some(outcome));
     }
 }
