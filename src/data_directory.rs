@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use ringmq_runtime::Protocol;
+use ringmq_store::is_lack_of_room;
 use serde::{Deserialize, Serialize};
 
 const ADDRESSES_FILE: &str = "addresses.json";
@@ -104,10 +105,6 @@ impl DataDirectory {
             }
         }
     }
-}
-
-fn is_lack_of_room(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
 }
 
 /// Reuses the inode and the block of the last run's file. The lock comes last, as it tells readers

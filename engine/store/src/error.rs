@@ -28,13 +28,13 @@ pub enum StoreError {
 }
 
 impl StoreError {
-    /// No block or inode is left, on the disk or in the user's disk quota.
     pub(crate) fn is_lack_of_room(&self) -> bool {
         matches!(self, Self::Io { cause, .. } if is_lack_of_room(cause))
     }
 }
 
-fn is_lack_of_room(cause: &io::Error) -> bool {
+/// No block or inode is left, on the disk or in the user's disk quota.
+pub fn is_lack_of_room(cause: &io::Error) -> bool {
     matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
 }
 

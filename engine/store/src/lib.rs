@@ -24,7 +24,7 @@ mod sweep;
 mod tests;
 mod worker;
 
-pub use error::StoreError;
+pub use error::{StoreError, is_lack_of_room};
 pub use handle::{Store, StoreHandle};
 pub use memory::MemoryStore;
 pub use settings::{Mode, StoreSettings};

@@ -2,13 +2,11 @@
 //! checkpoint that is being written, and the ledger.
 
 use ringmq_model::QueueId;
-use ringmq_model::storage::{Entry, Fetch, StoreEvent};
+use ringmq_model::storage::{Entry, Fetch, Lifetime, StoreEvent};
 
 use super::index::records::IndexedEntry;
 use super::index::{BodyReader, View};
 use super::pending::{Frozen, Marks};
-use ringmq_model::storage::Lifetime;
-
 use crate::backend::lifetime_of;
 use crate::error::Result;
 use crate::ledger::Ledger;
