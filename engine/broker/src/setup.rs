@@ -15,6 +15,10 @@ pub struct Setup {
     /// Some listener takes its users' names from their certificates.
     pub has_certificate_users: bool,
     pub node_name: Arc<str>,
+    /// `limits.max_state_memory`, for all shards together.
+    pub state_bytes_max: u64,
+    /// The store's quota, which gives `mqtt.max_mqueue_size` its default.
+    pub store_bytes_max: u64,
     pub tuning: Tuning,
 }
 
@@ -49,6 +53,11 @@ impl Topology {
     pub fn home_of(&self, client_id: &str) -> ShardId {
         // Hash tables use the lowest and the highest bits, so the shard comes from the middle.
         ShardId((u64::from((self.hash(client_id).0 >> 24) as u32) % self.shard_count as u64) as u8)
+    }
+
+    /// The shard that keeps a topic's retained message.
+    pub fn home_of_topic(&self, _topic: &[u8]) -> ShardId {
+        ShardId::RETAINED_SHARD
     }
 
     pub(crate) fn hash(&self, client_id: &str) -> ClientHash {

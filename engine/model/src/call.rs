@@ -12,7 +12,7 @@ use crate::Message;
 pub enum Call {
     /// Ends in any outcome from `Reply` to `Timeout`, or in `Stopping`.
     Request(Arc<SyncRequest>),
-    /// Ends in `Done` when a PUBACK would leave, or in `NoSubscribers`, `StoreFull` or `Stopping`.
+    /// Ends in `Done` when a PUBACK would leave, or in `NoSubscribers` or any later outcome.
     /// The publishes of one shard keep their order.
     Publish { message: Message, client_id: &'static str },
     /// Ends in `Done` once all that the shard has changed so far is synced.
@@ -51,6 +51,10 @@ pub enum Outcome {
     Timeout(Progress),
     Done,
     StoreFull,
+    /// A queue that subscribes to it is at `mqtt.max_mqueue_size`.
+    QueueFull,
+    /// It is to be retained, and `limits.max_state_memory` is used up.
+    MemoryFull,
     Stopping,
 }
 

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ringmq_codec::Version;
 
@@ -66,6 +67,42 @@ pub struct SubscriptionInfo {
     pub client_id: Arc<str>,
     pub is_stored: bool,
     pub record: SubscriptionRecord,
+}
+
+/// A shared group and its queue.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GroupInfo {
+    /// As its members subscribe to it: `$share/<name>/<topic filter>`, with any expression.
+    pub subscription: Arc<str>,
+    pub member_count: usize,
+    pub online_count: usize,
+    /// Messages that wait for a member, in memory or in the store.
+    pub queue_len: u64,
+    /// Messages that members have been given and have not acknowledged.
+    pub inflight_count: usize,
+    /// What the store holds for it, to within a few percent.
+    pub stored_bytes: u64,
+    /// How long the oldest message has waited. Zero if none waits.
+    pub age: Duration,
+    /// Set while it has no member: the time until its messages are dropped.
+    pub ends_in: Option<Duration>,
+}
+
+/// A stored queue that holds at least half of `mqtt.max_mqueue_size`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LargeQueue {
+    pub owner: QueueOwner,
+    pub bytes: u64,
+    /// The publishes that it subscribes to are refused.
+    pub is_refusing: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum QueueOwner {
+    /// With its client id.
+    Session(Arc<str>),
+    /// With its [`GroupInfo::subscription`].
+    Group(Arc<str>),
 }
 
 impl SubscriptionRecord {

@@ -14,9 +14,12 @@ mod units;
 pub use call::{Call, Mqtt3Responder, Outcome, Progress, SyncRequest, Undeliverable};
 pub use call_map::CallMap;
 pub use ids::{CallId, ConnectionId, MessageId, QueueId, ShardId, ShardSet};
-pub use inspection::{ClientInfo, Disconnection, Endpoint, SubscriptionInfo, Traffic};
+pub use inspection::{
+    ClientInfo, Disconnection, Endpoint, GroupInfo, LargeQueue, QueueOwner, SubscriptionInfo,
+    Traffic,
+};
 pub use message::{Author, Message, MessageRef, Retained};
 pub use metrics::{Counter, Counters, Gauge, Gauges, Metric, Tally};
-pub use settings::{MqttSettings, SharedStrategy, Switch};
+pub use settings::{FullQueue, MqttSettings, SharedStrategy, Switch};
 pub use time::{Clocks, ListeningTime, Timestamp, WallTime};
 pub use units::{ByteSize, Period, UnitError};

@@ -52,6 +52,8 @@ metrics!(Counter {
     NoSubscribers "messages.dropped.no_subscribers" "Messages that no subscription matched."
     RefusedNotAuthorized "messages.dropped.not_authorized" "Publishes that access control refused."
     RefusedStoreFull "messages.dropped.store_full" "Publishes refused because the store was full."
+    RefusedQueueFull "messages.dropped.queue_full" "Publishes refused because a subscriber's stored queue was full."
+    RefusedMemoryFull "messages.dropped.memory_full" "Retained publishes refused for limits.max_state_memory."
     DroppedFilter "delivery.dropped.filter" "Copies that a subscription's expression held back."
     DroppedNoLocal "delivery.dropped.no_local" "Copies held back by No Local."
     DroppedQueueFull "delivery.dropped.queue_full" "Copies dropped because the reader's queue was full."
@@ -64,6 +66,7 @@ metrics!(Counter {
     WillsRefused "connection.refused.will_topic" "Clients refused because they may not publish their will."
     ClientIdsRefused "connection.refused.client_id_in_use" "Clients refused because another user owns their client id."
     SessionsRefused "connection.refused.store_full" "Clients refused because the store had no room for their session."
+    SessionsRefusedMemory "connection.refused.memory_full" "Clients refused for limits.max_state_memory."
     Revoked "client.revoked" "Connections closed because a reload no longer admitted them."
     TokensExpired "client.token_expired" "Connections closed because their token expired."
     Disconnected "client.disconnected" "Connections ended."
@@ -90,6 +93,7 @@ metrics!(Gauge {
     SharedSubscriptions "subscriptions.shared" "Shared subscriptions."
     Retained "retained" "Retained messages."
     QueuedBytes "queued_bytes" "Bytes that wait in memory for readers."
+    StateBytes "state_bytes" "Bytes of memory that count towards limits.max_state_memory."
     PendingResponses "sync_request.pending_responses" "Sync requests sent to a device and not yet answered."
 });
 

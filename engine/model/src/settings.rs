@@ -42,6 +42,12 @@ pub struct MqttSettings {
     pub max_total_queue_size: ByteSize,
     /// Messages that wait for one persistent session; newer ones are dropped. Unset, none is.
     pub max_mqueue_len: Option<u64>,
+    /// Bytes that the store holds for one session or shared group. Unset, half of its quota.
+    pub max_mqueue_size: Option<ByteSize>,
+    /// What happens at `max_mqueue_size`.
+    pub full_queue: FullQueue,
+    /// Client ids, and groups as `$share/<name>`, that `drop_oldest` does not apply to.
+    pub never_drop: Vec<String>,
     /// How long a reader that fell behind may slow its publishers.
     pub slow_reader_grace: Period,
     /// Publishes per second from one client; a faster one is read more slowly.
@@ -52,7 +58,11 @@ pub struct MqttSettings {
     pub server_keepalive: Option<NonZeroU16>,
     /// How long an MQTT 3 session with Clean Session 0 outlives its connection. Unset, for ever.
     pub session_expiry_interval: Option<Period>,
+    /// The longest that any session outlives its connection. Unset, there is no cap.
+    pub max_session_expiry_interval: Option<Period>,
     pub shared_subscription_strategy: SharedStrategy,
+    /// How long a shared group's stored messages outlive the session of its last member.
+    pub shared_backlog_grace: Period,
     /// Time between the statistics under `$SYS`. At 0 there are none.
     pub sys_interval: Period,
 }
@@ -84,12 +94,17 @@ impl Default for MqttSettings {
             max_client_queue_size: ByteSize::mebibytes(16),
             max_total_queue_size: ByteSize::mebibytes(1024),
             max_mqueue_len: None,
+            max_mqueue_size: None,
+            full_queue: FullQueue::Refuse,
+            never_drop: Vec::new(),
             slow_reader_grace: Period(Duration::from_millis(500)),
             max_publish_rate: None,
             idle_timeout: Period::seconds(15),
             server_keepalive: None,
             session_expiry_interval: None,
+            max_session_expiry_interval: None,
             shared_subscription_strategy: SharedStrategy::RoundRobin,
+            shared_backlog_grace: Period::seconds(600),
             sys_interval: Period::seconds(60),
         }
     }
@@ -130,4 +145,13 @@ pub enum SharedStrategy {
     RoundRobin,
     /// One publisher's messages go to one member, and so keep their order.
     HashClientid,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FullQueue {
+    /// The publishes that the queue subscribes to are refused.
+    Refuse,
+    /// The queue loses its oldest messages, although they were acknowledged.
+    DropOldest,
 }

@@ -19,7 +19,8 @@ pub struct Commit {
     /// The shard waits for [`StoreEvent::Synced`]. Otherwise the sync may be put off briefly.
     pub is_awaited: bool,
     pub changes: Vec<Change>,
-    /// Each is answered by one [`StoreEvent::Page`], once this commit is synced.
+    /// Each is answered by one [`StoreEvent::Page`], once this commit is applied. So a page may
+    /// hold what is not synced yet.
     pub fetches: Vec<Fetch>,
 }
 
@@ -150,10 +151,20 @@ pub struct DeliveryOptions {
     pub subscription_ids: Box<[u32]>,
     /// The shared group through which it came.
     pub group: Option<Arc<str>>,
+    /// Set in a shared group's own queue.
+    pub arrival: Option<Arrival>,
+}
+
+/// How a message came into a shared group's queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Arrival {
+    pub at: Timestamp,
+    /// Equal for one publisher's messages within one run of the broker.
+    pub publisher_hash: u32,
 }
 
 /// Asks for the entries of `queue` within `positions`, from the front, until they hold `bytes_max`
-/// (each counting its message's size plus 64). A page holds at least one, if there is one.
+/// of [`Entry::weight`]. A page holds at least one, if there is one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fetch {
     /// Returned with the page.
@@ -172,6 +183,25 @@ pub enum StoreEvent {
     /// Sent to every shard when the store reaches its quota or its reserve, or has room again.
     /// Commits are still applied while it is full.
     Full(bool),
+    /// The size of a queue has changed much since it was last reported. It goes to the shard that
+    /// last added to the queue, or to all if none has since the start.
+    QueueSize(QueueSize),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct QueueSize {
+    pub queue: QueueId,
+    /// The client id of its session, or the name of its group.
+    pub owner: Arc<str>,
+    /// The sum of [`Entry::weight`].
+    pub bytes: u64,
+}
+
+impl Entry {
+    /// What it counts towards a page, and towards the size of its queue.
+    pub fn weight(&self) -> usize {
+        self.message.size() + 64
+    }
 }
 
 /// All that the store holds, but for the entries of queues.
@@ -196,6 +226,8 @@ pub struct RecoveredQueue {
     pub incoming: Vec<PacketId>,
     /// From the first entry to just past the last; there may be gaps. Empty if there are none.
     pub positions: Range<u64>,
+    /// As in [`QueueSize`].
+    pub bytes: u64,
     /// Of each entry, in order. Left empty unless asked for.
     pub lifetimes: Vec<Lifetime>,
 }

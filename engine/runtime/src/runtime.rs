@@ -72,6 +72,8 @@ impl Runtime {
             policy: shared.access().policy.clone(),
             has_certificate_users: shared.access().has_certificate_users(),
             node_name,
+            state_bytes_max: u64::MAX,
+            store_bytes_max: shared.store.stats().quota,
             tuning: Tuning::default(),
         };
         let http_address = addresses.pop().expect("the last listener is for HTTP");

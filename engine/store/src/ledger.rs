@@ -242,6 +242,7 @@ impl Ledger {
             subscriptions: queue.subscriptions.to_sorted(),
             incoming: queue.incoming.iter().copied().collect(),
             positions: queue.positions(),
+            bytes: 0,
             lifetimes: Vec::new(),
         };
         let mut queues: Vec<_> = self.queues.iter().map(report).collect();

@@ -61,7 +61,9 @@ pub fn answer(request: &SyncRequest, outcome: Outcome) -> Answer {
             ApiError::unavailable(explain(cause)).refused_as(Refusal::Undeliverable)
         }
         Outcome::Stopping => ApiError::unavailable("Sync request service is stopping."),
-        Outcome::Done | Outcome::StoreFull => ApiError::internal("The shard gave no reply."),
+        Outcome::Done | Outcome::StoreFull | Outcome::QueueFull | Outcome::MemoryFull => {
+            ApiError::internal("The shard gave no reply.")
+        }
     };
     Err(error.with_topic(request.message.view().topic))
 }

@@ -41,11 +41,12 @@ impl<'a> Delivery<'a> {
             retain,
             subscription_ids: subscription_ids.into(),
             group: group.cloned(),
+            arrival: None,
         }
     }
 
     pub(super) fn of_options(options: &'a DeliveryOptions) -> Self {
-        let DeliveryOptions { qos, retain, ref subscription_ids, ref group } = *options;
+        let DeliveryOptions { qos, retain, ref subscription_ids, ref group, .. } = *options;
         Self { qos, retain, subscription_ids, group: group.as_ref(), is_paced: false }
     }
 }

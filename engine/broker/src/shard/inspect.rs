@@ -83,6 +83,24 @@ impl Shard {
         })
     }
 
+    /// Like [`Self::scan_clients`], over the groups whose home is this shard.
+    pub fn scan_groups(
+        &self,
+        _cursor: usize,
+        _steps_max: usize,
+        _visit: impl FnMut(ringmq_model::GroupInfo),
+    ) -> Option<usize> {
+        None
+    }
+
+    /// This shard's largest, in no order.
+    pub fn large_queues(&self) -> Vec<ringmq_model::LargeQueue> {
+        Vec::new()
+    }
+
+    /// Puts reloaded settings in force. Only those that a reload may change can differ.
+    pub fn handle_settings(&mut self, _settings: ringmq_model::MqttSettings) {}
+
     pub fn client(&self, client_id: &str) -> Option<ClientInfo> {
         Some(self.sessions.client(self.sessions.find(client_id, &self.context)?).info())
     }

@@ -42,6 +42,7 @@ impl Shard {
         match event {
             StoreEvent::Synced(number) => self.context.commit.handle_synced(number),
             StoreEvent::Full(is_full) => self.context.commit.is_full = is_full,
+            StoreEvent::QueueSize(_) => {}
             StoreEvent::Page { token, entries, next } => {
                 match self.context.commit.take_reader(token) {
                     Some(PageReader::Session(key)) => {

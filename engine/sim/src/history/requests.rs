@@ -51,7 +51,9 @@ impl History {
                 Outcome::Stopping => true,
                 Outcome::Undeliverable(Undeliverable::Rejected)
                 | Outcome::Done
-                | Outcome::StoreFull => false,
+                | Outcome::StoreFull
+                | Outcome::QueueFull
+                | Outcome::MemoryFull => false,
                 Outcome::Timeout(Progress::NotSent)
                 | Outcome::NoSubscribers
                 | Outcome::Conflict

@@ -51,6 +51,8 @@ pub fn default_setup(shard_count: usize) -> Setup {
         policy: Arc::default(),
         has_certificate_users: false,
         node_name: "sim".into(),
+        state_bytes_max: 8 << 30,
+        store_bytes_max: 16 << 30,
         tuning: Tuning::default(),
     }
 }

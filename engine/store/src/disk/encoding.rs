@@ -125,7 +125,7 @@ stored_record!(QueueId: 0);
 stored_record!(MessageId: 0);
 stored_record!(Author: client_id, username);
 stored_record!(Retained: message, author, published_at);
-stored_record!(DeliveryOptions: qos, retain, subscription_ids, group);
+stored_record!(DeliveryOptions: qos, retain, subscription_ids, group; arrival);
 stored_record!(SubscriptionRecord: filter, has_expression, options, identifier);
 stored_record!(WillRecord: message, delay_seconds, expiry_seconds);
 stored_record!(Unrouted: id, message, served);

@@ -57,6 +57,7 @@ impl Shards {
         let payload = vec![id as u8; [0, 9, 200, 3000][id as usize % 4]];
         let message = message("t", &payload, id.is_multiple_of(3).then_some(id));
         let options = DeliveryOptions {
+            arrival: None,
             subscription_ids: (0..self.random.u32(..3)).collect(),
             group: (self.random.u8(..5) == 0).then(|| "g".into()),
             ..DeliveryOptions::default()

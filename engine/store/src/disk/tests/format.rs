@@ -71,6 +71,7 @@ fn subscriptions() -> Vec<SubscriptionRecord> {
 
 fn full_entry(position: u64, id: u64) -> Entry {
     let options = DeliveryOptions {
+        arrival: None,
         qos: QoS::ExactlyOnce,
         retain: true,
         subscription_ids: [1, 300].into(),
