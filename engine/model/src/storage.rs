@@ -183,8 +183,10 @@ pub enum StoreEvent {
     /// Sent to every shard when the store reaches its quota or its reserve, or has room again.
     /// Commits are still applied while it is full.
     Full(bool),
-    /// The size of a queue has changed much since it was last reported. It goes to the shard that
-    /// last added to the queue, or to all if none has since the start.
+    /// The size of a session's or a group's queue differs from the last report by 4KB and by 1/32
+    /// of that report, or is back at 0. It is sent once the change is applied, ahead of any page
+    /// read after that. It goes to the shard that last added to the queue, or to all if none has
+    /// since the start.
     QueueSize(QueueSize),
 }
 
@@ -200,7 +202,12 @@ pub struct QueueSize {
 impl Entry {
     /// What it counts towards a page, and towards the size of its queue.
     pub fn weight(&self) -> usize {
-        self.message.size() + 64
+        Self::weight_for(self.message.size())
+    }
+
+    /// The weight of an entry whose message has this size.
+    pub const fn weight_for(message_size: usize) -> usize {
+        message_size + 64
     }
 }
 
@@ -226,7 +233,7 @@ pub struct RecoveredQueue {
     pub incoming: Vec<PacketId>,
     /// From the first entry to just past the last; there may be gaps. Empty if there are none.
     pub positions: Range<u64>,
-    /// As in [`QueueSize`].
+    /// As in [`QueueSize`]. It counts as the first report.
     pub bytes: u64,
     /// Of each entry, in order. Left empty unless asked for.
     pub lifetimes: Vec<Lifetime>,

@@ -17,7 +17,7 @@ pub(crate) fn lifetime_of(entry: Entry) -> Lifetime {
 pub(crate) trait Backend: Send + 'static {
     fn ledger(&mut self) -> &mut Ledger;
 
-    fn apply(&mut self, change: &Change);
+    fn apply(&mut self, change: &Change) -> Result<()>;
 
     fn fetch(&mut self, fetch: &Fetch) -> Result<StoreEvent>;
 

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use ringmq_codec::QoS;
 use ringmq_model::storage::{DeliveryOptions, Entry};
 use ringmq_model::{Message, MessageId};
 
@@ -10,29 +11,31 @@ use ringmq_model::{Message, MessageId};
 pub(crate) struct EntryRef {
     pub position: u64,
     pub id: MessageId,
-    options: DeliveryOptions,
+    qos: QoS,
+    retain: bool,
+    /// Set if they hold more than those two, which few do.
+    options: Option<Box<DeliveryOptions>>,
     pub is_released: bool,
     is_removed: bool,
     /// The bytes that the ledger had taken in when it came: an age that needs no clock.
-    pub arrival: u64,
+    pub intake: u64,
 }
 
 impl EntryRef {
-    pub fn new(entry: &Entry, arrival: u64) -> Self {
+    pub fn new(entry: &Entry, intake: u64) -> Self {
         let Entry { position, id, is_released, .. } = *entry;
-        Self {
-            position,
-            id,
-            options: entry.options.clone(),
-            is_released,
-            is_removed: false,
-            arrival,
-        }
+        let DeliveryOptions { qos, retain, ref subscription_ids, ref group, arrival } =
+            entry.options;
+        let has_more = !subscription_ids.is_empty() || group.is_some() || arrival.is_some();
+        let options = has_more.then(|| Box::new(entry.options.clone()));
+        Self { position, id, qos, retain, options, is_released, is_removed: false, intake }
     }
 
     pub fn with_message(&self, message: Message) -> Entry {
-        let Self { position, id, is_released, .. } = *self;
-        Entry { position, id, message, options: self.options.clone(), is_released }
+        let Self { position, id, qos, retain, is_released, .. } = *self;
+        let plain = || DeliveryOptions { qos, retain, ..DeliveryOptions::default() };
+        let options = self.options.as_deref().map_or_else(plain, Clone::clone);
+        Entry { position, id, message, options, is_released }
     }
 }
 

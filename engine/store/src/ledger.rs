@@ -3,8 +3,10 @@
 use std::collections::hash_map;
 
 use ahash::AHashMap;
-use ringmq_model::storage::{Change, Entry, Recipient, Recovered, RecoveredQueue, Unrouted};
-use ringmq_model::{Message, MessageId, QueueId, Retained, Timestamp};
+use ringmq_model::storage::{
+    Change, Entry, QueueSize, Recipient, Recovered, RecoveredQueue, Unrouted,
+};
+use ringmq_model::{Message, MessageId, QueueId, Retained, ShardId, Timestamp};
 
 use crate::deadline::earliest;
 use crate::entry_list::EntryRef;
@@ -57,15 +59,19 @@ impl Bodies {
         self.intake += weight;
     }
 
-    pub fn drop_ref(&mut self, id: MessageId) {
+    /// Returns the size of the message.
+    fn drop_ref(&mut self, id: MessageId) -> usize {
         let hash_map::Entry::Occupied(mut held) = self.held.entry(id) else {
             unreachable!("every entry holds its message");
         };
         self.weight -= ENTRY_WEIGHT;
+        let size = held.get().0.size();
         held.get_mut().1 -= 1;
         if held.get().1 == 0 {
-            self.weight -= MESSAGE_WEIGHT + held.remove().0.size() as u64;
+            held.remove();
+            self.weight -= MESSAGE_WEIGHT + size as u64;
         }
+        size
     }
 
     pub fn entry(&self, entry: &EntryRef) -> Entry {
@@ -80,6 +86,10 @@ pub(crate) struct Ledger {
     pub first_free_id: u64,
     /// No queue is due for a sweep before this.
     pub sweep_at: Option<Timestamp>,
+    /// The shard whose commit is being applied.
+    pub writer: Option<ShardId>,
+    /// The queues whose size may have to be reported.
+    resized: Vec<QueueId>,
     routings: AHashMap<MessageId, Routing>,
     routings_begun: u64,
 }
@@ -92,11 +102,12 @@ impl Ledger {
                 let queue = self.queues.entry(*id).and_modify(|queue| queue.set_owner(owner));
                 let queue = queue.or_insert_with(|| Queue::new(owner.clone()));
                 self.sweep_at = earliest(self.sweep_at, queue.sweep_due());
+                queue.list_if_resized(*id, &mut self.resized);
                 archive.update_queue(*id);
             }
             Change::DeleteQueue { queue: id } => {
                 if let Some(queue) = self.queues.remove(id) {
-                    queue.entries.iter_from(0).for_each(|entry| self.bodies.drop_ref(entry.id));
+                    queue.entries.iter_from(0).for_each(|entry| _ = self.bodies.drop_ref(entry.id));
                     archive.delete_queue(*id, &queue);
                 }
             }
@@ -126,7 +137,8 @@ impl Ledger {
             Change::Dequeue { queue: id, position } => {
                 let Some(queue) = self.queues.get_mut(id) else { return };
                 if let Some(message) = queue.entries.remove(*position) {
-                    self.bodies.drop_ref(message);
+                    queue.size.bytes -= Entry::weight_for(self.bodies.drop_ref(message)) as u64;
+                    queue.list_if_resized(*id, &mut self.resized);
                 } else if queue.indexed.contains(position) {
                     archive.dequeue(*id, *position);
                 }
@@ -158,9 +170,11 @@ impl Ledger {
         let Entry { id, ref message, ref options, .. } = *entry;
         self.see(id.0);
         let Some(queue) = self.queues.get_mut(&queue_id) else { return };
-        let arrival = self.bodies.intake;
+        queue.entries.push(EntryRef::new(entry, self.bodies.intake));
         self.bodies.hold(id, message);
-        queue.entries.push(EntryRef::new(entry, arrival));
+        queue.size.bytes += entry.weight() as u64;
+        queue.writer = self.writer;
+        queue.list_if_resized(queue_id, &mut self.resized);
         if let Some(expiry) = message.view().expires_at {
             queue.note_expiry(expiry);
             self.sweep_at = earliest(self.sweep_at, queue.sweep_due());
@@ -168,6 +182,34 @@ impl Ledger {
         self.note_served(id, || {
             options.group.clone().map_or(Recipient::Queue(queue_id), Recipient::Group)
         });
+    }
+
+    /// Completes a `Dequeue` that went to the archive, whose weight the ledger cannot know.
+    pub fn subtract_indexed(&mut self, id: QueueId, weight: u64) {
+        let Some(queue) = self.queues.get_mut(&id) else { return };
+        queue.size.bytes -= weight;
+        queue.list_if_resized(id, &mut self.resized);
+        if queue.size.bytes == 0 {
+            queue.indexed = 0..0;
+        }
+    }
+
+    /// The sizes that are to be reported, in the order in which they fell due, each with the shard
+    /// that last added to its queue.
+    pub fn take_queue_sizes(&mut self) -> impl Iterator<Item = (Option<ShardId>, QueueSize)> {
+        self.resized.drain(..).filter_map(|id| {
+            let queue = self.queues.get_mut(&id)?;
+            Some((queue.writer, queue.take_size_report(id)?))
+        })
+    }
+
+    /// After a start, which gives the shards every size.
+    pub fn mark_sizes_reported(&mut self) {
+        self.resized = Vec::new();
+        for queue in self.queues.values_mut() {
+            queue.size.mark_reported();
+            (queue.writer, queue.is_listed) = (None, false);
+        }
     }
 
     /// A routing that has begun already keeps its place and its recipients.
@@ -191,23 +233,21 @@ impl Ledger {
     }
 
     /// The entries that [`take_old_entries`](Self::take_old_entries) would leave.
-    pub fn young_entries(&self, arrival_end: u64) -> impl Iterator<Item = (QueueId, Entry)> {
+    pub fn young_entries(&self, intake_end: u64) -> impl Iterator<Item = (QueueId, Entry)> {
         self.queues.iter().flat_map(move |(&id, queue)| {
-            let young =
-                queue.entries.iter_from(0).filter(move |entry| entry.arrival >= arrival_end);
+            let young = queue.entries.iter_from(0).filter(move |entry| entry.intake >= intake_end);
             young.map(move |entry| (id, self.bodies.entry(entry)))
         })
     }
 
-    /// Takes out the entries that came before the intake reached `arrival_end`, in order.
-    pub fn take_old_entries(&mut self, arrival_end: u64) -> Vec<(QueueId, Entry)> {
+    /// Takes out the entries that came before the intake reached `intake_end`, in order.
+    pub fn take_old_entries(&mut self, intake_end: u64) -> Vec<(QueueId, Entry)> {
         let mut queues: Vec<_> =
             self.queues.iter_mut().filter(|(_, queue)| queue.entries.holds_memory()).collect();
         queues.sort_unstable_by_key(|(id, _)| **id);
         let mut entries = Vec::new();
         for (&id, queue) in queues {
-            while let Some(entry) =
-                queue.entries.first().filter(|entry| entry.arrival < arrival_end)
+            while let Some(entry) = queue.entries.first().filter(|entry| entry.intake < intake_end)
             {
                 let entry = self.bodies.entry(entry);
                 queue.entries.remove(entry.position);
@@ -242,7 +282,7 @@ impl Ledger {
             subscriptions: queue.subscriptions.to_sorted(),
             incoming: queue.incoming.iter().copied().collect(),
             positions: queue.positions(),
-            bytes: 0,
+            bytes: queue.size.bytes,
             lifetimes: Vec::new(),
         };
         let mut queues: Vec<_> = self.queues.iter().map(report).collect();

@@ -17,6 +17,7 @@ mod queue;
 mod quota;
 mod retained;
 mod settings;
+mod size_meter;
 mod stats;
 mod subscriptions;
 mod sweep;

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use ringmq_model::QueueId;
-use ringmq_model::storage::{Change, Fetch, Lifetime, Recovered, StoreEvent};
+use ringmq_model::storage::{Change, Fetch, Lifetime, QueueSize, Recovered, StoreEvent};
 
 use crate::backend::{Backend, lifetime_of};
 use crate::error::Result;
@@ -33,6 +33,17 @@ impl MemoryStore {
         page
     }
 
+    /// What the store's thread would send as [`StoreEvent::QueueSize`] for the changes since the
+    /// last call, in the order in which they fell due.
+    pub fn take_queue_sizes(&mut self) -> Vec<QueueSize> {
+        self.ledger.take_queue_sizes().map(|(_, size)| size).collect()
+    }
+
+    /// Makes the sizes that [`recover`](Self::recover) gives count as reported, as a start does.
+    pub fn mark_sizes_reported(&mut self) {
+        self.ledger.mark_sizes_reported();
+    }
+
     pub fn recover(&self) -> Recovered {
         self.ledger.recover(self.retained.by_topic.values().cloned().collect())
     }
@@ -53,8 +64,9 @@ impl Backend for MemoryStore {
         &mut self.ledger
     }
 
-    fn apply(&mut self, change: &Change) {
+    fn apply(&mut self, change: &Change) -> Result<()> {
         Self::apply(self, change);
+        Ok(())
     }
 
     fn fetch(&mut self, fetch: &Fetch) -> Result<StoreEvent> {

@@ -1,8 +1,5 @@
 use ringmq_model::storage::{Entry, Fetch, StoreEvent};
 
-/// What an entry counts towards [`Fetch::bytes_max`] beyond the size of its message.
-const ENTRY_OVERHEAD: usize = 64;
-
 /// Answers `fetch` from its queue's entries, which begin at the start of the range asked for.
 pub(crate) fn fill_page<E>(
     fetch: &Fetch,
@@ -18,7 +15,7 @@ pub(crate) fn fill_page<E>(
             next = entry.position;
             break;
         }
-        bytes += entry.message.size() + ENTRY_OVERHEAD;
+        bytes += entry.weight();
         entries.push(entry);
     }
     Ok(StoreEvent::Page { token: fetch.token, entries, next })

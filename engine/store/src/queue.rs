@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use ringmq_codec::PacketId;
-use ringmq_model::Timestamp;
-use ringmq_model::storage::Owner;
+use ringmq_model::storage::{Owner, QueueSize};
+use ringmq_model::{QueueId, ShardId, Timestamp};
 
 use crate::deadline::earliest;
 use crate::entry_list::EntryList;
+use crate::size_meter::SizeMeter;
 use crate::subscriptions::Subscriptions;
 
 #[derive(Clone, Debug)]
@@ -23,6 +24,12 @@ pub(crate) struct Queue {
     /// No entry that the store may drop expires before this.
     pub sweep_at: Option<Timestamp>,
     pub has_held_expiring: bool,
+    /// Of all its entries, wherever they lie.
+    pub size: SizeMeter,
+    /// The shard that last added to it.
+    pub writer: Option<ShardId>,
+    /// It is on the ledger's list of queues whose size may have to be reported.
+    pub is_listed: bool,
 }
 
 impl Queue {
@@ -35,6 +42,9 @@ impl Queue {
             indexed: 0..0,
             sweep_at: None,
             has_held_expiring: false,
+            size: SizeMeter::default(),
+            writer: None,
+            is_listed: false,
         }
     }
 
@@ -48,6 +58,27 @@ impl Queue {
         if self.has_held_expiring {
             self.sweep_at = Some(Timestamp(0));
         }
+    }
+
+    /// Puts its id on the list, once, if its size is to be reported.
+    pub fn list_if_resized(&mut self, id: QueueId, list: &mut Vec<QueueId>) {
+        if self.size.is_report_due() && !std::mem::replace(&mut self.is_listed, true) {
+            list.push(id);
+        }
+    }
+
+    /// Takes it off the list. Later changes may have undone the one that put it there.
+    pub fn take_size_report(&mut self, id: QueueId) -> Option<QueueSize> {
+        self.is_listed = false;
+        let owner = match &*self.owner {
+            Owner::Session(session) => &session.client_id,
+            Owner::Group(name) => name,
+            Owner::Nobody => return None,
+        };
+        self.size.is_report_due().then(|| {
+            self.size.mark_reported();
+            QueueSize { queue: id, owner: owner.clone(), bytes: self.size.bytes }
+        })
     }
 
     /// The position from which the store may drop expired entries by itself, if it may at all.

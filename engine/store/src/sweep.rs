@@ -78,7 +78,7 @@ impl Sweeper {
         let (mut expired, mut next_expiry) = (0, None);
         for (position, expiry) in slice {
             if expiry.is_some_and(|expiry| expiry <= now) {
-                backend.apply(&Change::Dequeue { queue: id, position });
+                backend.apply(&Change::Dequeue { queue: id, position })?;
                 expired += 1;
             } else {
                 next_expiry = earliest(next_expiry, expiry);

@@ -91,8 +91,9 @@ impl Worker {
                 Some(at) => inputs.recv_timeout(at.saturating_duration_since(Instant::now())).ok(),
                 None => inputs.recv().ok(),
             };
-            let group = self.apply_group(first.into_iter().chain(inputs.try_iter()));
+            let group = self.apply_group(first.into_iter().chain(inputs.try_iter()))?;
             self.stats.expired_entries += self.sweeper.step(&mut *self.backend)?;
+            self.report_queue_sizes();
             let written = unless_fatal(self.write(&group))?;
             self.note_stall(written);
             // Before `Synced`, which lets the shards send more.
@@ -110,14 +111,15 @@ impl Worker {
         }
     }
 
-    fn apply_group(&mut self, inputs: impl Iterator<Item = Input>) -> Group {
+    fn apply_group(&mut self, inputs: impl Iterator<Item = Input>) -> Result<Group> {
         let (mut group, mut changes) = (Group::default(), 0);
         for input in inputs {
             let Input::Commit(shard, commit) = input else {
                 group.is_last = true;
                 break;
             };
-            commit.changes.iter().for_each(|change| self.backend.apply(change));
+            self.backend.ledger().writer = Some(shard);
+            commit.changes.iter().try_for_each(|change| self.backend.apply(change))?;
             group.is_awaited |= commit.is_awaited || !commit.fetches.is_empty();
             self.fetches.extend(commit.fetches.into_iter().map(|fetch| (shard, fetch)));
             self.untold[shard.index()] = Some(commit.number);
@@ -127,7 +129,16 @@ impl Worker {
                 break;
             }
         }
-        group
+        Ok(group)
+    }
+
+    fn report_queue_sizes(&mut self) {
+        for (writer, size) in self.backend.ledger().take_queue_sizes() {
+            let shards = writer.map_or(0..self.untold.len(), |it| it.index()..it.index() + 1);
+            for shard in shards {
+                (self.notify)(ShardId(shard as u8), StoreEvent::QueueSize(size.clone()));
+            }
+        }
     }
 
     fn write(&mut self, group: &Group) -> Result<()> {

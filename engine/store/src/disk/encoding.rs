@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use ringmq_codec::{PacketId, Properties, QoS, SubscriptionOptions, Version};
 use ringmq_model::storage::{
-    DeliveryOptions, Owner, Recipient, SessionRecord, SubscriptionRecord, Unrouted, WillRecord,
+    Arrival, DeliveryOptions, Owner, Recipient, SessionRecord, SubscriptionRecord, Unrouted,
+    WillRecord,
 };
 use ringmq_model::{
     Author, Message, MessageId, MessageRef, QueueId, Retained, Timestamp, WallTime,
@@ -125,7 +126,7 @@ stored_record!(QueueId: 0);
 stored_record!(MessageId: 0);
 stored_record!(Author: client_id, username);
 stored_record!(Retained: message, author, published_at);
-stored_record!(DeliveryOptions: qos, retain, subscription_ids, group; arrival);
+stored_record!(Arrival: at, publisher_hash);
 stored_record!(SubscriptionRecord: filter, has_expression, options, identifier);
 stored_record!(WillRecord: message, delay_seconds, expiry_seconds);
 stored_record!(Unrouted: id, message, served);
@@ -212,6 +213,25 @@ impl Stored for Message {
             expires_at: take(input)?,
         };
         Some(message.to_message())
+    }
+}
+
+/// Since version 3, the second bit of the integer for `retain` says that an arrival follows. That
+/// leaves the records of earlier versions valid, and costs other entries nothing.
+impl Stored for DeliveryOptions {
+    fn put(&self, out: &mut Vec<u8>) {
+        let flags = u8::from(self.retain) | u8::from(self.arrival.is_some()) << 1;
+        put!(out, &self.qos, &flags, &self.subscription_ids, &self.group);
+        if let Some(arrival) = &self.arrival {
+            arrival.put(out);
+        }
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        let (qos, flags) = (take(input)?, take::<u8>(input).filter(|flags| *flags < 4)?);
+        let (subscription_ids, group) = (take(input)?, take(input)?);
+        let arrival = if flags & 2 == 0 { None } else { Some(take(input)?) };
+        Some(Self { qos, retain: flags & 1 == 1, subscription_ids, group, arrival })
     }
 }
 

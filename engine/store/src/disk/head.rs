@@ -11,7 +11,7 @@ use crate::error::{Result, StoreError};
 
 pub const NAME: &str = "head";
 /// Each version so far only adds to the one before, so writing the head upgrades a store.
-const FORMAT_VERSION: u32 = 2;
+const FORMAT_VERSION: u32 = 3;
 /// Every version begins with this and its number, as four little-endian bytes.
 const MAGIC: &[u8] = b"RingMQ store";
 const PADDED_BYTES: usize = 60;

@@ -39,6 +39,17 @@ impl Layers<'_> {
         indexed.chain(in_memory).take(count).collect()
     }
 
+    /// The positions and weights of up to `count` entries that have left the ledger.
+    pub fn weights(&self, queue: QueueId, from: u64, count: usize) -> Result<Vec<(u64, usize)>> {
+        let mut bodies = BodyReader::new(self.view);
+        let indexed = self.indexed(queue, from)?.map(|found| {
+            let (position, entry) = found?;
+            Ok((position, bodies.weigh(&entry)?))
+        });
+        let frozen = self.frozen(queue, from).map(|entry| Ok((entry.position, entry.weight())));
+        indexed.chain(frozen).take(count).collect()
+    }
+
     fn indexed(
         &self,
         queue: QueueId,
@@ -56,11 +67,14 @@ impl Layers<'_> {
     }
 
     fn in_memory(&self, queue: QueueId, from: u64) -> impl Iterator<Item = Entry> {
+        self.frozen(queue, from).chain(self.ledger.entries(queue, from))
+    }
+
+    fn frozen(&self, queue: QueueId, from: u64) -> impl Iterator<Item = Entry> {
         let frozen = self.frozen.filter(|_| self.ledger.queues.contains_key(&queue));
         let frozen = frozen.into_iter().flat_map(move |frozen| frozen.entries(queue, from));
-        let surviving = frozen.cloned().filter_map(move |mut entry| {
+        frozen.cloned().filter_map(move |mut entry| {
             self.marks.survives(queue, entry.position, &mut entry.is_released).then_some(entry)
-        });
-        surviving.chain(self.ledger.entries(queue, from))
+        })
     }
 }

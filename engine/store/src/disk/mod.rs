@@ -22,6 +22,7 @@ mod spare;
 #[cfg(test)]
 mod tests;
 mod upkeep;
+mod weights;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -36,6 +37,7 @@ use self::layers::Layers;
 use self::pending::Pending;
 use self::spare::Spare;
 use self::upkeep::Upkeep;
+use self::weights::WeightCache;
 use crate::backend::Backend;
 use crate::error::{Result, unless_fatal};
 use crate::ledger::Ledger;
@@ -53,6 +55,7 @@ pub(crate) struct Disk {
     ledger: Ledger,
     pending: Pending,
     upkeep: Upkeep,
+    weights: WeightCache,
     spare: Spare,
     space: Option<SpaceReading>,
 }
@@ -134,13 +137,27 @@ impl Backend for Disk {
         &mut self.ledger
     }
 
-    fn apply(&mut self, change: &Change) {
+    fn apply(&mut self, change: &Change) -> Result<()> {
+        let indexed = match *change {
+            Change::Dequeue { queue, position } => {
+                Some(queue).zip(self.take_weight(queue, position)?)
+            }
+            _ => None,
+        };
         self.ledger.apply(change, &mut self.pending);
+        if let Some((queue, weight)) = indexed {
+            self.ledger.subtract_indexed(queue, weight);
+        }
         self.journal.push(change);
+        Ok(())
     }
 
     fn fetch(&mut self, fetch: &Fetch) -> Result<StoreEvent> {
-        self.read(|layers| layers.fetch(fetch))
+        let page = self.read(|layers| layers.fetch(fetch))?;
+        if let StoreEvent::Page { entries, .. } = &page {
+            self.cache_weights(fetch.queue, entries);
+        }
+        Ok(page)
     }
 
     fn lifetimes(&mut self, queue: QueueId, from: u64, count: usize) -> Result<Vec<Lifetime>> {

@@ -49,8 +49,8 @@ impl Pending {
         (self.queues.len() + self.marks.0.len()) as u64 * NOTE_WEIGHT + self.retained.weight
     }
 
-    /// Takes these changes and the ledger's entries that came before `arrival_end`.
-    pub fn freeze(&mut self, ledger: &mut Ledger, arrival_end: u64, segment: u64) -> Frozen {
+    /// Takes these changes and the ledger's entries that came before `intake_end`.
+    pub fn freeze(&mut self, ledger: &mut Ledger, intake_end: u64, segment: u64) -> Frozen {
         let Self { queues, retained, marks, removals } = std::mem::take(self);
         let spell = |queue: &Queue| {
             let mut record = Vec::new();
@@ -61,7 +61,7 @@ impl Pending {
             segment,
             first_free_id: ledger.first_free_id,
             queues: queues.into_iter().map(|id| (id, ledger.queues.get(&id).map(spell))).collect(),
-            entries: ledger.take_old_entries(arrival_end),
+            entries: ledger.take_old_entries(intake_end),
             retained,
             marks,
             removals,

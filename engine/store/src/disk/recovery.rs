@@ -12,12 +12,13 @@ use super::changes::read_changes;
 use super::encoding::take;
 use super::files::{Directory, Handle, remove};
 use super::head::{self, Head};
-use super::index::{Index, View};
+use super::index::{BodyReader, Index, View};
 use super::journal::{ClosedSegments, Journal};
 use super::pending::Pending;
 use super::segment::{self, Opening, Segment};
 use super::spare::Spare;
 use super::upkeep::Upkeep;
+use super::weights::WeightCache;
 use crate::error::Result;
 use crate::ledger::Ledger;
 use crate::retained::is_deletion;
@@ -61,8 +62,10 @@ impl Disk {
         let spare = Spare::reclaim(&root);
         let journal = Journal::resume(segments, head_file, end, tail, closed)?;
         let (State { ledger, pending }, index) = (state, Arc::new(index));
-        let upkeep = Upkeep::new();
-        Ok((Self { root, journal, index, ledger, pending, upkeep, spare, space: None }, recovered))
+        let (upkeep, weights) = (Upkeep::new(), WeightCache::default());
+        let disk =
+            Self { root, journal, index, ledger, pending, upkeep, weights, spare, space: None };
+        Ok((disk, recovered))
     }
 }
 
@@ -168,13 +171,17 @@ impl State {
     fn recover(&mut self, view: &View) -> Result<Recovered> {
         let Self { ledger, pending } = self;
         ledger.queues.values_mut().for_each(|queue| queue.indexed = 0..0);
+        let mut bodies = BodyReader::new(view);
         view.visit_entries(|id, position, mut entry| {
-            let Some(queue) = ledger.queues.get_mut(&id) else { return };
+            let Some(queue) = ledger.queues.get_mut(&id) else { return Ok(()) };
             if pending.marks.survives(id, position, &mut entry.is_released) {
                 queue.note_indexed(position);
                 entry.expires_at.inspect(|expiry| queue.note_expiry(*expiry));
+                queue.size.bytes += bodies.weigh(&entry)? as u64;
             }
+            Ok(())
         })?;
+        ledger.mark_sizes_reported();
         ledger.reschedule_sweep();
         Ok(ledger.recover(retained(view, pending)?))
     }

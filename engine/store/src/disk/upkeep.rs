@@ -285,11 +285,11 @@ impl Disk {
         let table_count = self.index.view().tables.len();
         self.upkeep.give_way_to_merge(table_count);
         let ledger = &mut self.ledger;
-        let arrival_end = ledger.bodies.intake.saturating_sub(young_weight);
-        let carried = ledger.young_entries(arrival_end);
+        let intake_end = ledger.bodies.intake.saturating_sub(young_weight);
+        let carried = ledger.young_entries(intake_end);
         let carried = carried.map(|(queue, entry)| Change::Enqueue { queue, entry });
         let closed = self.journal.rotate(ledger.unrouted(), carried, self.spare.unit())?;
-        let frozen = self.pending.freeze(ledger, arrival_end, self.journal.segment_number());
+        let frozen = self.pending.freeze(ledger, intake_end, self.journal.segment_number());
         self.upkeep.checkpointed_at = Instant::now();
         self.upkeep.checkpointed_intake = ledger.bodies.intake;
         Ok(Checkpoint { frozen: Arc::new(frozen), closed, job: None })

@@ -3,6 +3,7 @@
 mod commits;
 pub mod faults;
 mod full_disk;
+mod queue_sizes;
 mod room;
 mod rules;
 pub mod samples;

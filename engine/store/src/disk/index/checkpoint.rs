@@ -107,6 +107,7 @@ impl Writer<'_> {
             expires_at: entry.message.view().expires_at,
             options: entry.options.clone(),
             is_released: entry.is_released,
+            message_size: Some(entry.message.size()),
         };
         self.push(Key::Entry(queue, entry.position), Some(&indexed))
     }

@@ -67,9 +67,26 @@ pub struct IndexedEntry {
     pub expires_at: Option<Timestamp>,
     pub options: DeliveryOptions,
     pub is_released: bool,
+    /// Since version 3.
+    pub message_size: Option<usize>,
 }
 
-stored_record!(IndexedEntry: body, id, expires_at, options, is_released);
+/// The last integer holds `is_released` in its lowest bit, and above that the size plus one. That
+/// leaves the records of earlier versions valid.
+impl Stored for IndexedEntry {
+    fn put(&self, out: &mut Vec<u8>) {
+        let last =
+            self.message_size.map_or(0, |size| size + 1) << 1 | usize::from(self.is_released);
+        put!(out, &self.body, &self.id, &self.expires_at, &self.options, &last);
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        let (body, id, expires_at) = (take(input)?, take(input)?, take(input)?);
+        let (options, last) = (take(input)?, take::<usize>(input)?);
+        let (is_released, message_size) = (last & 1 == 1, (last >> 1).checked_sub(1));
+        Some(Self { body, id, expires_at, options, is_released, message_size })
+    }
+}
 
 /// All of a queue but its entries.
 impl Stored for Queue {

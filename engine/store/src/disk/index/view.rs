@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use ringmq_model::storage::Entry;
 use ringmq_model::{Message, QueueId, Retained};
 
 use super::pack::{PackInfo, PackReader};
@@ -88,11 +89,14 @@ impl View {
     }
 
     /// Those of deleted queues too.
-    pub fn visit_entries(&self, mut visit: impl FnMut(QueueId, u64, IndexedEntry)) -> Result<()> {
+    pub fn visit_entries(
+        &self,
+        mut visit: impl FnMut(QueueId, u64, IndexedEntry) -> Result<()>,
+    ) -> Result<()> {
         let mut scan = Scan::new(&self.tables, Key::Entry(QueueId(0), 0))?;
         let place = |key: Key<'_>| if let Key::Entry(id, at) = key { Some((id, at)) } else { None };
         while let Some(((id, position), entry)) = scan.next_value(place)? {
-            visit(id, position, entry);
+            visit(id, position, entry)?;
         }
         Ok(())
     }
@@ -107,6 +111,12 @@ pub struct BodyReader<'a> {
 impl<'a> BodyReader<'a> {
     pub fn new(view: &'a View) -> Self {
         Self { view, pack: None }
+    }
+
+    /// Reads the message only if the entry does not give its size.
+    pub fn weigh(&mut self, entry: &IndexedEntry) -> Result<usize> {
+        let read_size = || self.read(entry.body).map(|message| message.size());
+        entry.message_size.map_or_else(read_size, Ok).map(Entry::weight_for)
     }
 
     pub fn read(&mut self, body: BodyLocation) -> Result<Message> {

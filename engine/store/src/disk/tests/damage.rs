@@ -172,6 +172,6 @@ fn an_older_segment_that_is_cut_anywhere_stops_the_start() {
 
 #[test]
 fn an_unknown_format_version_stops_the_start() {
-    let image = history().synced.edited("head", |bytes| bytes[12] = 3);
-    assert_refused(&image, "has format version 3, and this release reads versions 1 to 2");
+    let image = history().synced.edited("head", |bytes| bytes[12] = 4);
+    assert_refused(&image, "has format version 4, and this release reads versions 1 to 3");
 }

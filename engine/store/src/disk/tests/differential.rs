@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use ringmq_codec::{PacketId, QoS};
 use ringmq_model::storage::{
-    Change, DeliveryOptions, Entry, Fetch, Owner, Recovered, SessionRecord, SubscriptionRecord,
+    Arrival, Change, DeliveryOptions, Entry, Fetch, Owner, Recovered, SessionRecord,
+    SubscriptionRecord,
 };
-use ringmq_model::{MessageId, QueueId};
+use ringmq_model::{MessageId, QueueId, Timestamp};
 use rustix::io::Errno;
 use tempfile::{TempDir, tempdir};
 
@@ -57,7 +58,10 @@ impl Shards {
         let payload = vec![id as u8; [0, 9, 200, 3000][id as usize % 4]];
         let message = message("t", &payload, id.is_multiple_of(3).then_some(id));
         let options = DeliveryOptions {
-            arrival: None,
+            arrival: (self.random.u8(..5) == 0).then(|| Arrival {
+                at: Timestamp(self.random.u64(..)),
+                publisher_hash: self.random.u32(..),
+            }),
             subscription_ids: (0..self.random.u32(..3)).collect(),
             group: (self.random.u8(..5) == 0).then(|| "g".into()),
             ..DeliveryOptions::default()
@@ -142,7 +146,14 @@ impl Trial {
         for _ in 0..self.shards.random.u8(..40) {
             let change = self.shards.change(&self.model);
             self.model.apply(&change);
-            self.disk.apply(&change);
+            self.disk.apply(&change).unwrap();
+        }
+        let reports = self.disk.ledger.take_queue_sizes().map(|(_, size)| size);
+        assert_eq!(reports.collect::<Vec<_>>(), self.model.take_queue_sizes());
+        for queue in self.model.recover().queues {
+            let entries = page(self.model.fetch(&whole(queue.id.0))).0;
+            assert_eq!(queue.bytes, entries.iter().map(Entry::weight).sum::<usize>() as u64);
+            assert_eq!(self.disk.ledger.queues[&queue.id].size.bytes, queue.bytes);
         }
     }
 
@@ -197,6 +208,7 @@ impl Trial {
         self.directory = image.restore();
         let (disk, recovered) = Disk::open(self.directory.path()).unwrap();
         assert_eq!(recovered, self.model.recover());
+        self.model.mark_sizes_reported();
         self.disk = disk;
         for queue in 0..=self.shards.last_queue {
             assert_eq!(self.disk.entries(queue), page(self.model.fetch(&whole(queue))).0);

@@ -22,7 +22,7 @@ fn with_unsynced_entry() -> (TempDir, Disk, u64) {
     let (mut disk, _) = Disk::open(directory.path()).unwrap();
     disk.commit([put_queue(1, Owner::Nobody)]);
     let synced_length = disk.journal.size();
-    disk.apply(&enqueue_own(1, 0, 100));
+    disk.apply(&enqueue_own(1, 0, 100)).unwrap();
     disk.write().unwrap();
     (directory, disk, synced_length)
 }

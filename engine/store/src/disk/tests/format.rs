@@ -95,6 +95,7 @@ fn expected(version: u8) -> Recovered {
         subscriptions: Vec::new(),
         incoming: Vec::new(),
         positions,
+        bytes: expected_entries(id).iter().map(|entry| entry.weight() as u64).sum(),
         lifetimes: Vec::new(),
     };
     let subscriber = |id, client_id, positions| RecoveredQueue {
@@ -169,7 +170,7 @@ fn an_upgrade_changes_only_the_head_so_a_crash_leaves_one_version_or_the_other()
     let directory = fixture(1).restore();
     drop(Disk::open(directory.path()).unwrap());
     let upgraded = Image::of(directory.path());
-    assert_eq!(upgraded.0[Path::new("head")][12], 2);
+    assert_eq!(upgraded.0[Path::new("head")][12], 3);
     assert_opens_whole_and_keeps_it(&upgraded, 1);
     assert_eq!(upgraded.without("head"), fixture(1).without("head"));
 }

@@ -21,7 +21,7 @@ use crate::tests::samples::{page, whole};
 
 impl Disk {
     fn commit(&mut self, changes: impl IntoIterator<Item = Change>) {
-        changes.into_iter().for_each(|change| self.apply(&change));
+        changes.into_iter().for_each(|change| self.apply(&change).unwrap());
         self.write().unwrap();
         self.sync().unwrap();
     }
