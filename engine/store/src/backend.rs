@@ -13,6 +13,8 @@ pub(crate) fn lifetime_of(entry: Entry) -> Lifetime {
     (entry.position, entry.message.view().expires_at)
 }
 
+pub(crate) type SyncCall = Box<dyn FnOnce() -> Result<()>>;
+
 /// The provided methods suit a backend without files.
 pub(crate) trait Backend: Send + 'static {
     fn ledger(&mut self) -> &mut Ledger;
@@ -31,14 +33,25 @@ pub(crate) trait Backend: Send + 'static {
         false
     }
 
-    /// Hands what was applied to the kernel, as one whole. False if there was nothing to write.
-    /// This and `sync` may be called again after a lack of room.
+    /// Hands what was applied to the kernel, as one whole. Returns whether anything is unsynced.
+    /// This and a sync may be tried again after a lack of room.
     fn write(&mut self) -> Result<bool> {
         Ok(false)
     }
 
-    fn sync(&mut self) -> Result<()> {
-        Ok(())
+    /// Returns the call that syncs what was written. Until its outcome goes to `end_sync`, the
+    /// backend may be read and changes may be applied, and nothing else.
+    fn begin_sync(&self) -> SyncCall {
+        Box::new(|| Ok(()))
+    }
+
+    fn end_sync(&mut self, outcome: Result<()>) -> Result<()> {
+        outcome
+    }
+
+    /// Whether `tend` has begun something that the next sync completes.
+    fn awaits_sync(&self) -> bool {
+        false
     }
 
     /// Housekeeping, after a write. Returns when to call again, should nothing happen until then.

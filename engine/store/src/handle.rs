@@ -10,10 +10,11 @@ use ringmq_model::{ShardId, Timestamp};
 
 use crate::backend::Backend;
 use crate::disk::Disk;
-use crate::error::{Result, run_or_exit};
+use crate::error::Result;
 use crate::quota::Quota;
+use crate::stand_in::StandIn;
 use crate::sweep::Sweeper;
-use crate::worker::{Input, Worker};
+use crate::worker::{self, Input, Shards, Shared, Worker};
 use crate::{MemoryStore, Mode, StoreSettings, StoreStats};
 
 /// A store that is open, and holds its directory, but takes no commits yet.
@@ -60,8 +61,8 @@ impl Store {
         Ok(())
     }
 
-    /// Starts the store's thread, which calls `notify` and judges expiry by `now`. If that thread
-    /// fails it ends the process.
+    /// Starts the store's threads, which call `notify`, one at a time, and judge expiry by `now`. If
+    /// one fails it ends the process.
     pub fn start(
         self,
         shard_count: usize,
@@ -69,10 +70,14 @@ impl Store {
         notify: impl Fn(ShardId, StoreEvent) + Send + Sync + 'static,
     ) -> StoreHandle {
         let Self { backend, quota, settings, stats } = self;
-        let (sweeper, notify) = (Sweeper::new(now), Box::new(notify));
-        let worker =
-            Worker::new(backend, quota, &settings, stats.clone(), shard_count, sweeper, notify);
-        StoreHandle::spawn(worker, stats)
+        let shared = Shared { stand_in: StandIn::default(), stats: Mutex::new(stats.clone()) };
+        let (shared, notify, (sender, inputs)) =
+            (Arc::new(shared), Box::new(notify), mpsc::channel());
+        let shards = Shards { count: shard_count, inputs, notify, shared: shared.clone() };
+        let worker = Worker::new(backend, quota, &settings, stats, Sweeper::new(now), shards);
+        let thread = thread::Builder::new().name("store".into()).spawn(|| worker::run(worker));
+        let thread = Mutex::new(Some(thread.expect("the store's thread starts")));
+        StoreHandle(Arc::new(Running { inputs: sender, shared, thread }))
     }
 }
 
@@ -82,29 +87,20 @@ pub struct StoreHandle(Arc<Running>);
 
 struct Running {
     inputs: Sender<Input>,
-    stats: Arc<Mutex<StoreStats>>,
+    shared: Arc<Shared>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl StoreHandle {
-    fn spawn(worker: Worker, stats: StoreStats) -> Self {
-        let (inputs, receiver) = mpsc::channel();
-        let stats = Arc::new(Mutex::new(stats));
-        let published = stats.clone();
-        let thread = thread::Builder::new()
-            .name("store".into())
-            .spawn(move || run_or_exit(|| worker.run(&receiver, &published)))
-            .expect("the store's thread starts");
-        Self(Arc::new(Running { inputs, stats, thread: Mutex::new(Some(thread)) }))
-    }
-
     /// Never blocks. After [`stop`](Self::stop) a commit is neither stored nor reported as synced.
     pub fn submit(&self, from: ShardId, commit: Commit) {
+        let has_fetch = !commit.fetches.is_empty();
         let _ = self.0.inputs.send(Input::Commit(from, commit));
+        self.0.shared.stand_in.note_commit(has_fetch);
     }
 
     pub fn stats(&self) -> StoreStats {
-        self.0.stats.lock().expect("no holder panics").clone()
+        self.0.shared.stats.lock().expect("no holder panics").clone()
     }
 
     /// Syncs all that was submitted, ends the thread and lets go of the directory.

@@ -18,6 +18,7 @@ mod quota;
 mod retained;
 mod settings;
 mod size_meter;
+mod stand_in;
 mod stats;
 mod subscriptions;
 mod sweep;

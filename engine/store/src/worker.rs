@@ -1,9 +1,13 @@
-//! The store's thread. Each turn takes every waiting commit, writes them as one, syncs once and
-//! tells the shards. Then it gives a bounded time to fetches and housekeeping.
+//! The work of the store's threads. Each turn takes every waiting commit, gives a bounded time to
+//! fetches, writes the commits as one, syncs once and tells the shards. Then it does housekeeping.
+//!
+//! The thread that runs the turns holds the worker's lock except during a sync, when the
+//! [`StandIn`] may take it.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
 use std::sync::mpsc::Receiver;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use ringmq_model::ShardId;
@@ -11,8 +15,9 @@ use ringmq_model::storage::{Commit, Fetch, StoreEvent};
 
 use crate::backend::Backend;
 use crate::deadline::earliest;
-use crate::error::{Result, unless_fatal};
+use crate::error::{Result, run_or_exit, unless_fatal};
 use crate::quota::Quota;
+use crate::stand_in::StandIn;
 use crate::sweep::Sweeper;
 use crate::{Mode, StoreSettings, StoreStats};
 
@@ -34,28 +39,101 @@ pub(crate) enum Input {
 
 pub(crate) type Notify = Box<dyn Fn(ShardId, StoreEvent) + Send>;
 
+/// What the worker shares with the store's handles.
+pub(crate) struct Shared {
+    pub stand_in: StandIn,
+    pub stats: Mutex<StoreStats>,
+}
+
+/// The worker's ends of its connections to the shards.
+pub(crate) struct Shards {
+    pub count: usize,
+    pub inputs: Receiver<Input>,
+    pub notify: Notify,
+    pub shared: Arc<Shared>,
+}
+
 pub(crate) struct Worker {
     backend: Box<dyn Backend>,
     quota: Quota,
     mode: Mode,
     sync_delay: Duration,
-    notify: Notify,
-    /// By shard, the last commit that it has not been told of.
+    shards: Shards,
+    /// By shard, the last commit that is applied and not written.
+    unwritten: Vec<Option<u64>>,
+    /// One of those is awaited.
+    is_awaited: bool,
+    /// By shard, the last commit that is written and that it has not been told of.
     untold: Vec<Option<u64>>,
     /// Set while something is written and not synced.
     sync_at: Option<Instant>,
-    /// The journal has found no room. Until it does, nothing is reported as synced or fetched.
+    /// The journal has found no room. Until it does, nothing is reported as synced.
     is_stalled: bool,
+    is_stopping: bool,
+    /// The stand-in has served since the last turn began, and left its changes to be written.
+    has_stood_in: bool,
     fetches: VecDeque<(ShardId, Fetch)>,
     sweeper: Sweeper,
     stats: StoreStats,
 }
 
-/// What a group of commits asks for.
-#[derive(Default)]
-struct Group {
-    is_awaited: bool,
-    is_last: bool,
+fn lock(worker: &Mutex<Worker>) -> MutexGuard<'_, Worker> {
+    worker.lock().expect("no holder panics")
+}
+
+/// Returns once the store is closed. A failure ends the process.
+pub(crate) fn run(worker: Worker) {
+    let (shared, worker) = (worker.shards.shared.clone(), Mutex::new(worker));
+    let stand_in = &shared.stand_in;
+    let serve = || {
+        // Held until the process has ended, so that half a commit is never written.
+        let mut held = lock(&worker);
+        run_or_exit(|| held.stand_in());
+    };
+    thread::scope(|scope| {
+        run_or_exit(|| {
+            let builder = thread::Builder::new().name("store-stand-in".into());
+            let second = builder.spawn_scoped(scope, || stand_in.run(serve));
+            stand_in.set_thread(second.expect("a thread of the store starts").thread());
+            run_turns(&worker, stand_in)
+        });
+        stand_in.stop();
+    });
+}
+
+fn run_turns(shared: &Mutex<Worker>, stand_in: &StandIn) -> Result<()> {
+    let sync_unlocked = |worker: MutexGuard<'_, Worker>| {
+        let call = worker.backend.begin_sync();
+        drop(worker);
+        let outcome = stand_in.during(call);
+        let mut worker = lock(shared);
+        unless_fatal(worker.backend.end_sync(outcome)).map(|synced| (worker, synced))
+    };
+    let (mut worker, mut deadline) = (lock(shared), Some(Instant::now()));
+    loop {
+        let first = worker.wait_for_input(deadline);
+        worker.serve(first)?;
+        let is_last = worker.is_stopping;
+        let mut stored = unless_fatal(worker.write())?;
+        if stored.is_ok() && worker.sync_at.take_if(|at| *at <= Instant::now()).is_some() {
+            let started = Instant::now();
+            (worker, stored) = sync_unlocked(worker)?;
+            if stored.is_ok() {
+                worker.stats.count_sync(started.elapsed());
+            }
+        }
+        worker.report(stored)?;
+        if is_last {
+            return worker.backend.close();
+        }
+        deadline = worker.tend()?;
+        if worker.backend.awaits_sync() && !worker.is_stalled {
+            worker.sync_at = None;
+            (worker, stored) = sync_unlocked(worker)?;
+            worker.report(stored)?;
+            deadline = Some(Instant::now());
+        }
+    }
 }
 
 impl Worker {
@@ -64,9 +142,8 @@ impl Worker {
         quota: Quota,
         settings: &StoreSettings,
         stats: StoreStats,
-        shard_count: usize,
         sweeper: Sweeper,
-        notify: Notify,
+        shards: Shards,
     ) -> Self {
         let is_periodic = settings.mode == Mode::Periodic;
         Self {
@@ -74,94 +151,131 @@ impl Worker {
             quota,
             mode: settings.mode,
             sync_delay: if is_periodic { settings.sync_interval.0 } else { UNAWAITED_SYNC_DELAY },
-            notify,
-            untold: vec![None; shard_count],
+            unwritten: vec![None; shards.count],
+            is_awaited: false,
+            untold: vec![None; shards.count],
+            shards,
             sync_at: None,
             is_stalled: false,
+            is_stopping: false,
+            has_stood_in: false,
             fetches: VecDeque::new(),
             sweeper,
             stats,
         }
     }
 
-    pub fn run(mut self, inputs: &Receiver<Input>, published: &Mutex<StoreStats>) -> Result<()> {
-        let mut deadline = Some(Instant::now());
-        loop {
-            let first = match deadline {
-                Some(at) => inputs.recv_timeout(at.saturating_duration_since(Instant::now())).ok(),
-                None => inputs.recv().ok(),
-            };
-            let group = self.apply_group(first.into_iter().chain(inputs.try_iter()))?;
-            self.stats.expired_entries += self.sweeper.step(&mut *self.backend)?;
-            self.report_queue_sizes();
-            let written = unless_fatal(self.write(&group))?;
-            self.note_stall(written);
-            // Before `Synced`, which lets the shards send more.
-            self.check_quota()?;
-            published.lock().expect("no holder panics").clone_from(&self.stats);
-            if !self.is_stalled {
-                self.tell_synced();
-                self.answer_fetches(group.is_last)?;
-            }
-            if group.is_last {
-                return self.backend.close();
-            }
-            deadline = self.backend.tend(&self.quota)?;
-            deadline = earliest(deadline, self.own_deadline());
+    fn wait_for_input(&mut self, deadline: Option<Instant>) -> Option<Input> {
+        let inputs = &self.shards.inputs;
+        match deadline {
+            _ if std::mem::take(&mut self.has_stood_in) => None,
+            Some(at) => inputs.recv_timeout(at.saturating_duration_since(Instant::now())).ok(),
+            None => inputs.recv().ok(),
         }
     }
 
-    fn apply_group(&mut self, inputs: impl Iterator<Item = Input>) -> Result<Group> {
-        let (mut group, mut changes) = (Group::default(), 0);
-        for input in inputs {
-            let Input::Commit(shard, commit) = input else {
-                group.is_last = true;
-                break;
-            };
-            self.backend.ledger().writer = Some(shard);
-            commit.changes.iter().try_for_each(|change| self.backend.apply(change))?;
-            group.is_awaited |= commit.is_awaited || !commit.fetches.is_empty();
-            self.fetches.extend(commit.fetches.into_iter().map(|fetch| (shard, fetch)));
-            self.untold[shard.index()] = Some(commit.number);
-            self.stats.commits += 1;
-            changes += 1 + commit.changes.len();
-            if changes >= GROUP_CHANGES_MAX || self.backend.is_write_due() {
-                break;
-            }
-        }
-        Ok(group)
-    }
-
-    fn report_queue_sizes(&mut self) {
-        for (writer, size) in self.backend.ledger().take_queue_sizes() {
-            let shards = writer.map_or(0..self.untold.len(), |it| it.index()..it.index() + 1);
-            for shard in shards {
-                (self.notify)(ShardId(shard as u8), StoreEvent::QueueSize(size.clone()));
-            }
-        }
-    }
-
-    fn write(&mut self, group: &Group) -> Result<()> {
-        let has_written = self.backend.write()?;
-        let now = Instant::now();
-        if has_written {
-            self.sync_at.get_or_insert(now + self.sync_delay);
-        }
-        let is_urgent = group.is_last || (group.is_awaited && self.mode == Mode::Sync);
-        if self.sync_at.take_if(|at| is_urgent || *at <= now).is_some() {
-            self.backend.sync()?;
-            self.stats.count_sync(now.elapsed());
+    fn stand_in(&mut self) -> Result<()> {
+        // It may have waited for the lock until the store closed.
+        if !self.is_stopping {
+            self.has_stood_in = true;
+            self.serve(None)?;
         }
         Ok(())
     }
 
-    fn note_stall(&mut self, written: Result<()>) {
-        match (&written, self.is_stalled) {
+    /// The part of a turn that writes nothing.
+    fn serve(&mut self, first: Option<Input>) -> Result<()> {
+        self.shards.shared.stand_in.note_taking();
+        let has_taken_all = self.apply_group(first)?;
+        self.stats.expired_entries += self.sweeper.step(&mut *self.backend)?;
+        self.report_queue_sizes();
+        self.answer_fetches()?;
+        if !has_taken_all || !self.fetches.is_empty() {
+            self.shards.shared.stand_in.note_commit(true);
+        }
+        Ok(())
+    }
+
+    /// Returns false if it leaves commits waiting.
+    fn apply_group(&mut self, mut first: Option<Input>) -> Result<bool> {
+        let mut changes = 0;
+        while !self.is_stopping
+            && let Some(input) = first.take().or_else(|| self.shards.inputs.try_recv().ok())
+        {
+            let Input::Commit(shard, commit) = input else {
+                self.is_stopping = true;
+                break;
+            };
+            self.backend.ledger().writer = Some(shard);
+            commit.changes.iter().try_for_each(|change| self.backend.apply(change))?;
+            self.is_awaited |= commit.is_awaited;
+            self.fetches.extend(commit.fetches.into_iter().map(|fetch| (shard, fetch)));
+            self.unwritten[shard.index()] = Some(commit.number);
+            self.stats.commits += 1;
+            changes += 1 + commit.changes.len();
+            if changes >= GROUP_CHANGES_MAX || self.backend.is_write_due() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn report_queue_sizes(&mut self) {
+        for (writer, size) in self.backend.ledger().take_queue_sizes() {
+            for shard in writer.map_or(0..self.shards.count, |it| it.index()..it.index() + 1) {
+                (self.shards.notify)(ShardId(shard as u8), StoreEvent::QueueSize(size.clone()));
+            }
+        }
+    }
+
+    fn answer_fetches(&mut self) -> Result<()> {
+        let started = Instant::now();
+        while let Some((shard, fetch)) = self.fetches.pop_front() {
+            (self.shards.notify)(shard, self.backend.fetch(&fetch)?);
+            if !self.is_stopping && started.elapsed() >= FETCH_TIME {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Also sets when to sync.
+    fn write(&mut self) -> Result<()> {
+        for (untold, unwritten) in self.untold.iter_mut().zip(&mut self.unwritten) {
+            *untold = unwritten.take().or(*untold);
+        }
+        let is_awaited = std::mem::take(&mut self.is_awaited) && self.mode == Mode::Sync;
+        if self.backend.write()? {
+            let delay =
+                if is_awaited || self.is_stopping { Duration::ZERO } else { self.sync_delay };
+            self.sync_at = earliest(self.sync_at, Some(Instant::now() + delay));
+        }
+        Ok(())
+    }
+
+    /// Tells everyone what has come of a write or a sync.
+    fn report(&mut self, stored: Result<()>) -> Result<()> {
+        self.note_stall(stored);
+        // Before `Synced`, which lets the shards send more.
+        self.check_quota()?;
+        self.shards.shared.stats.lock().expect("no holder panics").clone_from(&self.stats);
+        if !self.is_stalled && (self.mode != Mode::Sync || self.sync_at.is_none()) {
+            for (shard, untold) in self.untold.iter_mut().enumerate() {
+                if let Some(number) = untold.take() {
+                    (self.shards.notify)(ShardId(shard as u8), StoreEvent::Synced(number));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn note_stall(&mut self, stored: Result<()>) {
+        match (&stored, self.is_stalled) {
             (Err(error), false) => tracing::error!("stored sessions wait for the disk: {error}"),
             (Ok(()), true) => tracing::info!("the store writes its journal again"),
             _ => {}
         }
-        self.is_stalled = written.is_err();
+        self.is_stalled = stored.is_err();
         if self.is_stalled {
             self.sync_at = Some(Instant::now());
         }
@@ -170,43 +284,22 @@ impl Worker {
     fn check_quota(&mut self) -> Result<()> {
         let usage = self.backend.usage()?;
         if self.quota.update(usage) {
-            for shard in 0..self.untold.len() {
-                (self.notify)(ShardId(shard as u8), StoreEvent::Full(self.quota.is_full));
+            for shard in 0..self.shards.count {
+                (self.shards.notify)(ShardId(shard as u8), StoreEvent::Full(self.quota.is_full));
             }
         }
         (self.stats.size, self.stats.is_full) = (usage.size, self.quota.is_full);
         Ok(())
     }
 
-    fn tell_synced(&mut self) {
-        if self.mode == Mode::Sync && self.sync_at.is_some() {
-            return;
-        }
-        for (shard, untold) in self.untold.iter_mut().enumerate() {
-            if let Some(number) = untold.take() {
-                (self.notify)(ShardId(shard as u8), StoreEvent::Synced(number));
-            }
-        }
-    }
-
-    fn answer_fetches(&mut self, is_last: bool) -> Result<()> {
-        let started = Instant::now();
-        while let Some((shard, fetch)) = self.fetches.pop_front() {
-            (self.notify)(shard, self.backend.fetch(&fetch)?);
-            if !is_last && started.elapsed() >= FETCH_TIME {
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    fn own_deadline(&mut self) -> Option<Instant> {
-        if self.is_stalled {
-            return Some(Instant::now() + WRITE_RETRY);
-        }
-        let fetch = (!self.fetches.is_empty()).then(Instant::now);
-        let recheck = self.quota.is_full.then(|| Instant::now() + FULL_RECHECK);
+    /// Returns when the next turn is due, should no commit come.
+    fn tend(&mut self) -> Result<Option<Instant>> {
+        let upkeep = self.backend.tend(&self.quota)?;
+        let now = Instant::now();
+        let fetch = (!self.fetches.is_empty()).then_some(now);
+        let sync = if self.is_stalled { Some(now + WRITE_RETRY) } else { self.sync_at };
+        let recheck = self.quota.is_full.then(|| now + FULL_RECHECK);
         let sweep = self.sweeper.deadline(&mut *self.backend);
-        [fetch, recheck, sweep, self.sync_at].into_iter().flatten().min()
+        Ok([upkeep, fetch, sync, recheck, sweep].into_iter().flatten().min())
     }
 }

@@ -8,11 +8,10 @@ use super::changes::ChangeWriter;
 use super::encoding::Stored;
 use super::files::{Directory, Handle, discard, numbered_name};
 use super::head::Head;
+use super::open_record::{OpenRecord, RECORD_BYTES};
 use super::segment::{EXTENSION, HEADER_BYTES, Opening, write_header};
 use crate::error::{Result, unless_fatal};
 
-/// A record ends with the first commit that takes it past this.
-const RECORD_BYTES: usize = 2 << 20;
 /// A segment has this name until its first record is synced.
 const NEW_SEGMENT: &str = "segment.new";
 
@@ -24,20 +23,27 @@ pub struct Journal {
     /// Set until the segment, its name and the head are known to be durable. It holds the bytes
     /// just before `head.synced_length` that have to be written again for that.
     unconfirmed: Option<Vec<u8>>,
-    /// The records after `head.synced_length`, which a failed sync may drop from the kernel. The
-    /// next record follows them: room for its header, then its content so far.
-    buffer: Vec<u8>,
-    /// Where the next record begins in `buffer`.
-    sealed: usize,
-    /// How much of `buffer` the kernel has.
+    /// The records after `head.synced_length`, which a failed sync may drop from the kernel.
+    unsynced: Vec<u8>,
+    /// How much of `unsynced` the kernel has.
     written: usize,
     /// The segment has its blocks up to here, so that no other program can take them.
     allocated: u64,
     /// The length of the segment's first record. Zero for one that was resumed.
     opening_length: u64,
-    changes: ChangeWriter,
+    /// Set from a rotation until the sync that completes it.
+    next: Option<NextSegment>,
     /// The earlier segments that no checkpoint has been given yet.
     closed: ClosedSegments,
+}
+
+struct NextSegment {
+    file: Handle,
+    /// Its first record.
+    opening: Vec<u8>,
+    /// False after a failed sync, which may have dropped it from the kernel.
+    is_written: bool,
+    allocated: u64,
 }
 
 #[derive(Debug, Default)]
@@ -67,11 +73,10 @@ impl Journal {
             allocated: segment.allocated()?,
             segment,
             unconfirmed: Some(tail),
-            buffer: vec![0; HEADER_BYTES],
-            sealed: 0,
+            unsynced: Vec::new(),
             written: 0,
             opening_length: 0,
-            changes: ChangeWriter::default(),
+            next: None,
             closed,
         };
         // Without room, the first write tries again.
@@ -85,17 +90,18 @@ impl Journal {
         directory.write(&numbered_name(head.segment, EXTENSION), &record)
     }
 
+    /// The segment that the next record goes to.
     pub fn segment_number(&self) -> u64 {
-        self.head.segment
+        self.head.segment + u64::from(self.next.is_some())
     }
 
     fn length(&self) -> u64 {
-        self.head.synced_length + self.sealed as u64
+        self.head.synced_length + self.unsynced.len() as u64
     }
 
     /// The bytes that the next checkpoint would free.
     pub fn size(&self) -> u64 {
-        self.closed.size + self.length()
+        self.closed.size + if self.next.is_some() { self.opening_length } else { self.length() }
     }
 
     /// The bytes that were written since the last checkpoint began.
@@ -116,7 +122,7 @@ impl Journal {
 
     /// Nothing is appended before this, so an earlier release refuses the store by its head before
     /// it could meet a record that is new to it.
-    pub fn confirm(&mut self) -> Result<()> {
+    fn confirm(&mut self) -> Result<()> {
         let Some(tail) = &self.unconfirmed else { return Ok(()) };
         let length = self.head.synced_length;
         if self.segment.length()? > length {
@@ -137,90 +143,98 @@ impl Journal {
         self.head_file.write_at(0, &self.head.to_bytes())
     }
 
-    pub fn push(&mut self, change: &Change) {
-        self.changes.put(change, &mut self.buffer);
-    }
-
-    pub fn is_write_due(&self) -> bool {
-        self.buffer.len() - self.sealed >= RECORD_BYTES
-    }
-
-    /// Writes what was pushed as one record. False if there was nothing.
-    pub fn write(&mut self) -> Result<bool> {
-        if self.buffer.len() > self.sealed + HEADER_BYTES {
-            let (salt, offset) = (self.head.salt().at(self.head.segment), self.length());
-            write_header(&mut self.buffer[self.sealed..], salt, offset, self.head.synced_length);
-            self.sealed = self.buffer.len();
-            self.buffer.extend([0; HEADER_BYTES]);
-            self.changes.end_record();
+    /// Writes the record, unless it is empty. Returns whether anything is unsynced.
+    pub fn write(&mut self, record: &mut OpenRecord) -> Result<bool> {
+        if self.next.is_some() {
+            self.sync()?;
         }
-        self.flush()
-    }
-
-    fn flush(&mut self) -> Result<bool> {
-        self.confirm()?;
-        let unwritten = &self.buffer[self.written..self.sealed];
-        self.segment.write_at(self.head.synced_length + self.written as u64, unwritten)?;
-        self.written = self.sealed;
-        Ok(!unwritten.is_empty())
-    }
-
-    pub fn sync(&mut self) -> Result<()> {
+        let salt = self.head.salt().at(self.head.segment);
+        record.seal(salt, self.head.synced_length, &mut self.unsynced);
         self.flush()?;
-        if std::mem::take(&mut self.written) == 0 {
+        Ok(!self.unsynced.is_empty())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.confirm()?;
+        let unwritten = &self.unsynced[self.written..];
+        self.segment.write_at(self.head.synced_length + self.written as u64, unwritten)?;
+        self.written = self.unsynced.len();
+        Ok(())
+    }
+
+    /// Also completes a rotation.
+    pub fn sync(&mut self) -> Result<()> {
+        self.sync_segment()?;
+        self.enter_next_segment()?;
+        self.confirm()
+    }
+
+    fn sync_segment(&mut self) -> Result<()> {
+        self.flush()?;
+        let synced = std::mem::take(&mut self.written);
+        if synced == 0 {
             return Ok(());
         }
         self.segment.sync()?;
         self.head.synced_length = self.length();
-        let synced = self.buffer.drain(..std::mem::take(&mut self.sealed)).len();
-        self.buffer.shrink_to(2 * synced.max(RECORD_BYTES));
+        self.unsynced.clear();
+        self.unsynced.shrink_to(2 * synced.max(RECORD_BYTES));
         // The head may be behind, so a copy-on-write file system without room stops nothing here.
         unless_fatal(self.write_head()).map(drop)
     }
 
     /// Makes everything durable, the head too.
-    pub fn settle(&mut self) -> Result<()> {
-        self.write()?;
+    pub fn settle(&mut self, record: &mut OpenRecord) -> Result<()> {
+        self.write(record)?;
         self.sync()?;
         self.head_file.sync()
     }
 
-    /// Begins a segment with `headroom` allocated, and hands over the earlier ones. They are
-    /// needed until [`confirm`](Self::confirm) has succeeded.
+    /// Ends the segment with `record`, makes the next with `headroom` allocated, and hands over the
+    /// earlier ones. They are needed until the next [`sync`](Self::sync) has succeeded.
     pub fn rotate(
         &mut self,
+        record: &mut OpenRecord,
         unrouted: Vec<Unrouted>,
         carried: impl Iterator<Item = Change>,
         headroom: u64,
     ) -> Result<ClosedSegments> {
-        self.write()?;
-        self.sync()?;
+        self.write(record)?;
         let previous_length = self.length();
         let head = Head { segment: self.head.segment + 1, ..self.head };
-        let record = first_record(head, &Opening { previous_length, unrouted }, carried);
-        let made = self.make_segment(head.segment, &record, headroom);
-        let segment = made.inspect_err(|_| discard(&self.directory.join(NEW_SEGMENT)))?;
+        let opening = first_record(head, &Opening { previous_length, unrouted }, carried);
+        let allocated = opening.len() as u64 + headroom;
+        let made = Handle::create(self.directory.join(NEW_SEGMENT)).and_then(|file| {
+            file.allocate(0, allocated)?;
+            file.write_at(0, &opening).map(|()| file)
+        });
+        let file = made.inspect_err(|_| discard(&self.directory.join(NEW_SEGMENT)))?;
 
-        let previous = std::mem::replace(&mut self.segment, segment);
-        self.opening_length = record.len() as u64;
-        self.allocated = self.opening_length + headroom;
-        self.head = Head { synced_length: self.opening_length, ..head };
-        self.unconfirmed = Some(Vec::new());
-        // Only gives back its headroom, which goes with the file in any case.
-        _ = unless_fatal(previous.truncate(previous_length))?;
-        self.closed.paths.push(previous.path);
+        self.opening_length = opening.len() as u64;
+        self.next = Some(NextSegment { file, opening, is_written: true, allocated });
+        self.closed.paths.push(self.segment.path.clone());
         self.closed.size += previous_length;
         Ok(std::mem::take(&mut self.closed))
     }
 
-    fn make_segment(&self, number: u64, record: &[u8], headroom: u64) -> Result<Handle> {
-        let mut segment = Handle::create(self.directory.join(NEW_SEGMENT))?;
-        segment.allocate(0, record.len() as u64 + headroom)?;
-        segment.write_at(0, record)?;
-        segment.sync()?;
+    /// The current one must be synced whole.
+    fn enter_next_segment(&mut self) -> Result<()> {
+        let Some(next) = &mut self.next else { return Ok(()) };
+        if !std::mem::take(&mut next.is_written) {
+            next.file.write_at(0, &next.opening)?;
+        }
+        next.file.sync()?;
+        let number = self.head.segment + 1;
         self.directory.rename(NEW_SEGMENT, &numbered_name(number, EXTENSION))?;
-        segment.path = self.directory.numbered(number, EXTENSION);
-        Ok(segment)
+        next.file.path = self.directory.numbered(number, EXTENSION);
+
+        std::mem::swap(&mut self.segment, &mut next.file);
+        self.allocated = next.allocated;
+        // Only gives back its headroom, which goes with the file in any case.
+        _ = unless_fatal(next.file.truncate(self.head.synced_length))?;
+        self.head = Head { segment: number, synced_length: self.opening_length, ..self.head };
+        (self.next, self.unconfirmed) = (None, Some(Vec::new()));
+        Ok(())
     }
 }
 

@@ -14,6 +14,7 @@ mod index;
 mod job;
 mod journal;
 mod layers;
+mod open_record;
 mod pending;
 mod recovery;
 mod salt;
@@ -24,7 +25,7 @@ mod tests;
 mod upkeep;
 mod weights;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use ringmq_model::QueueId;
@@ -34,11 +35,12 @@ use self::files::Directory;
 use self::index::Index;
 use self::journal::Journal;
 use self::layers::Layers;
+use self::open_record::OpenRecord;
 use self::pending::Pending;
 use self::spare::Spare;
 use self::upkeep::Upkeep;
 use self::weights::WeightCache;
-use crate::backend::Backend;
+use crate::backend::{Backend, SyncCall};
 use crate::error::{Result, unless_fatal};
 use crate::ledger::Ledger;
 use crate::quota::{DiskSpace, Quota, Usage};
@@ -50,7 +52,9 @@ const SPACE_GROWTH_MAX: u64 = 256 << 10;
 pub(crate) struct Disk {
     /// Locked.
     root: Directory,
-    journal: Journal,
+    /// A sync holds it. So to apply a change or to read must not need it.
+    journal: Arc<Mutex<Journal>>,
+    record: OpenRecord,
     index: Arc<Index>,
     ledger: Ledger,
     pending: Pending,
@@ -67,7 +71,15 @@ struct SpaceReading {
     store_size: u64,
 }
 
+fn lock(journal: &Mutex<Journal>) -> MutexGuard<'_, Journal> {
+    journal.lock().expect("no holder panics")
+}
+
 impl Disk {
+    fn journal(&self) -> MutexGuard<'_, Journal> {
+        lock(&self.journal)
+    }
+
     /// The memory that a checkpoint would free.
     fn weight(&self) -> u64 {
         self.ledger.bodies.weight + self.pending.weight()
@@ -106,7 +118,7 @@ impl Disk {
             return Ok(());
         }
         let headroom = self.spare.unit();
-        let allocated = unless_fatal(self.on_journal(|journal| journal.allocate(headroom)))?;
+        let allocated = unless_fatal(self.on_journal(|journal, _| journal.allocate(headroom)))?;
         let may_take = self.spare.is_given_up() && !self.spare.is_pausing();
         if may_take && allocated.is_ok() && !self.upkeep.lacks_room() {
             self.spare.take(&self.root)?;
@@ -114,10 +126,22 @@ impl Disk {
         Ok(())
     }
 
-    /// If the step finds no room, the journal gets the first of the spare room, before another
+    fn on_journal<T>(
+        &mut self,
+        step: impl Fn(&mut Journal, &mut OpenRecord) -> Result<T>,
+    ) -> Result<T> {
+        let outcome = step(&mut lock(&self.journal), &mut self.record);
+        self.retry_with_spare(outcome, step)
+    }
+
+    /// If the step has found no room, the journal gets the first of the spare room, before another
     /// program can take it.
-    fn on_journal<T>(&mut self, step: impl Fn(&mut Journal) -> Result<T>) -> Result<T> {
-        let error = match unless_fatal(step(&mut self.journal))? {
+    fn retry_with_spare<T>(
+        &mut self,
+        outcome: Result<T>,
+        step: impl Fn(&mut Journal, &mut OpenRecord) -> Result<T>,
+    ) -> Result<T> {
+        let error = match unless_fatal(outcome)? {
             Ok(value) => return Ok(value),
             Err(error) => error,
         };
@@ -126,9 +150,9 @@ impl Disk {
         if !had_spare {
             return Err(error);
         }
-        _ = self.journal.allocate(self.spare.unit());
+        _ = self.journal().allocate(self.spare.unit());
         tracing::warn!("{error}");
-        step(&mut self.journal)
+        step(&mut lock(&self.journal), &mut self.record)
     }
 }
 
@@ -148,7 +172,7 @@ impl Backend for Disk {
         if let Some((queue, weight)) = indexed {
             self.ledger.subtract_indexed(queue, weight);
         }
-        self.journal.push(change);
+        self.record.push(change);
         Ok(())
     }
 
@@ -166,7 +190,7 @@ impl Backend for Disk {
 
     fn usage(&mut self) -> Result<Usage> {
         let index = self.index.view().totals;
-        let journal = self.journal.size() + self.upkeep.closed_journal_size();
+        let journal = self.journal().size() + self.upkeep.closed_journal_size();
         let size = journal + index.size;
         // A checkpoint copies what is still alive of the journal, and a merge copies the tables and
         // then one pack at a time.
@@ -180,20 +204,33 @@ impl Backend for Disk {
     }
 
     fn is_write_due(&self) -> bool {
-        self.journal.is_write_due()
+        self.record.is_write_due()
     }
 
     fn write(&mut self) -> Result<bool> {
-        let has_written = self.on_journal(Journal::write)?;
-        self.hold_room()?;
-        if has_written {
+        if !self.record.is_empty() {
             self.upkeep.written_at = Instant::now();
         }
-        Ok(has_written)
+        let is_unsynced = self.on_journal(Journal::write)?;
+        self.hold_room()?;
+        Ok(is_unsynced)
     }
 
-    fn sync(&mut self) -> Result<()> {
-        self.on_journal(Journal::sync)
+    fn begin_sync(&self) -> SyncCall {
+        let journal = self.journal.clone();
+        Box::new(move || lock(&journal).sync())
+    }
+
+    fn end_sync(&mut self, outcome: Result<()>) -> Result<()> {
+        self.retry_with_spare(outcome, |journal, _| journal.sync())?;
+        if self.awaits_sync() {
+            self.spawn_checkpoint();
+        }
+        Ok(())
+    }
+
+    fn awaits_sync(&self) -> bool {
+        self.upkeep.awaits_sync()
     }
 
     fn tend(&mut self, quota: &Quota) -> Result<Option<Instant>> {

@@ -2,7 +2,7 @@
 //! fails leaves the directory as it was.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use ringmq_model::Retained;
 use ringmq_model::storage::Recovered;
@@ -14,6 +14,7 @@ use super::files::{Directory, Handle, remove};
 use super::head::{self, Head};
 use super::index::{BodyReader, Index, View};
 use super::journal::{ClosedSegments, Journal};
+use super::open_record::OpenRecord;
 use super::pending::Pending;
 use super::segment::{self, Opening, Segment};
 use super::spare::Spare;
@@ -60,11 +61,22 @@ impl Disk {
         head_file.make_private()?;
         segments.make_private()?;
         let spare = Spare::reclaim(&root);
-        let journal = Journal::resume(segments, head_file, end, tail, closed)?;
+        let journal =
+            Arc::new(Mutex::new(Journal::resume(segments, head_file, end, tail, closed)?));
         let (State { ledger, pending }, index) = (state, Arc::new(index));
-        let (upkeep, weights) = (Upkeep::new(), WeightCache::default());
-        let disk =
-            Self { root, journal, index, ledger, pending, upkeep, weights, spare, space: None };
+        let (record, upkeep, weights) = (OpenRecord::new(), Upkeep::new(), WeightCache::default());
+        let disk = Self {
+            root,
+            journal,
+            record,
+            index,
+            ledger,
+            pending,
+            upkeep,
+            weights,
+            spare,
+            space: None,
+        };
         Ok((disk, recovered))
     }
 }

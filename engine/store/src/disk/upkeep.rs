@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use ringmq_model::storage::Change;
 
-use super::Disk;
 use super::files::discard;
 use super::index::{BodyLocations, Merge};
 use super::job::{Job, Retry};
 use super::journal::ClosedSegments;
 use super::pending::Frozen;
+use super::{Disk, lock};
 use crate::deadline::earliest;
 use crate::error::{Result, unless_fatal};
 use crate::quota::Quota;
@@ -61,7 +61,9 @@ pub struct Upkeep {
 struct Checkpoint {
     frozen: Arc<Frozen>,
     closed: ClosedSegments,
-    /// `None` while it waits for room.
+    /// The journal's new segment is not durable yet.
+    awaits_sync: bool,
+    /// `None` while it waits for that, or for room.
     job: Option<Job<BodyLocations>>,
 }
 
@@ -94,6 +96,14 @@ impl Upkeep {
     /// Whether a checkpoint or a merge has found no room, and none has succeeded since.
     pub fn lacks_room(&self) -> bool {
         self.checkpoint_retry.at().or(self.merge_retry.at()).is_some()
+    }
+
+    pub fn awaits_sync(&self) -> bool {
+        self.checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.awaits_sync)
+    }
+
+    fn is_checkpointing(&self) -> bool {
+        self.awaits_sync() || self.checkpoint_job().is_some()
     }
 
     fn checkpoint_job(&self) -> Option<&Job<BodyLocations>> {
@@ -164,12 +174,12 @@ impl Disk {
         let is_heavy =
             self.weight() >= weight_max && intake + self.pending.weight() >= young_weight;
         if self.upkeep.checkpoint_retry.at().is_none()
-            && (is_heavy || self.journal.growth() >= JOURNAL_MAX.min(limit))
+            && (is_heavy || self.journal().growth() >= JOURNAL_MAX.min(limit))
         {
             self.begin_checkpoint(young_weight)?;
         }
         let due = self.upkeep.checkpoint_retry.at().or(self.tidying_due(quota.is_full, limit));
-        match due.filter(|_| self.upkeep.checkpoint_job().is_none()) {
+        match due.filter(|_| !self.upkeep.is_checkpointing()) {
             Some(due) if due <= now => self.begin_checkpoint(0)?,
             due => deadline = earliest(deadline, due),
         }
@@ -178,7 +188,7 @@ impl Disk {
                 if self.reclaimable_pending() > 0 && self.upkeep.checkpoint.is_none() {
                     self.begin_checkpoint(young_weight)?;
                 }
-                let frozen = self.upkeep.checkpoint_job().and(self.upkeep.frozen());
+                let frozen = self.upkeep.frozen().filter(|_| self.upkeep.is_checkpointing());
                 let frozen = frozen.map(|frozen| frozen.segment);
                 self.upkeep.reclaim_after = Some(frozen.unwrap_or(0));
             }
@@ -192,15 +202,15 @@ impl Disk {
             deadline = Some(now);
         }
         // A retry needs no deadline, as the store is full meanwhile and so wakes by itself.
-        let is_busy = self.upkeep.checkpoint_job().is_some() || self.upkeep.merge.is_some();
+        let is_busy = self.upkeep.is_checkpointing() || self.upkeep.merge.is_some();
         Ok(earliest(deadline, is_busy.then(|| now + JOB_POLL)))
     }
 
     /// When to checkpoint everything, only to be rid of the journal.
     fn tidying_due(&self, is_full: bool, limit: u64) -> Option<Instant> {
         // A journal that holds only its opening does not shrink by being written again.
-        let can_shrink = self.journal.growth() > 0 || self.weight() > 0;
-        let is_worthwhile = can_shrink && self.journal.size() >= SIZE_NEGLIGIBLE.min(limit / 4);
+        let can_shrink = self.journal().growth() > 0 || self.weight() > 0;
+        let is_worthwhile = can_shrink && self.journal().size() >= SIZE_NEGLIGIBLE.min(limit / 4);
         (is_worthwhile && self.upkeep.checkpoint.is_none()).then(|| {
             if is_full {
                 self.upkeep.checkpointed_at + FULL_PAUSE
@@ -264,20 +274,25 @@ impl Disk {
     }
 
     fn try_checkpoint(&mut self, young_weight: u64) -> Result<()> {
-        let checkpoint = match self.upkeep.checkpoint.take() {
-            Some(waiting) => waiting,
-            None => self.freeze(young_weight)?,
-        };
-        let Checkpoint { frozen, closed, job } = self.upkeep.checkpoint.insert(checkpoint);
-        self.journal.confirm()?;
+        match &self.upkeep.checkpoint {
+            None => self.upkeep.checkpoint = Some(self.freeze(young_weight)?),
+            Some(waiting) if waiting.awaits_sync => {}
+            Some(_) => self.spawn_checkpoint(),
+        }
+        Ok(())
+    }
+
+    /// It deletes the old segments, so the new one must be durable.
+    pub(super) fn spawn_checkpoint(&mut self) {
+        let Some(checkpoint) = &mut self.upkeep.checkpoint else { return };
         let (index, bodies) = (self.index.clone(), self.upkeep.bodies.clone());
-        let (frozen, segments) = (frozen.clone(), closed.paths.clone());
-        *job = Some(Job::spawn("store-checkpoint", move || {
+        let (frozen, segments) = (checkpoint.frozen.clone(), checkpoint.closed.paths.clone());
+        checkpoint.awaits_sync = false;
+        checkpoint.job = Some(Job::spawn("store-checkpoint", move || {
             let bodies = index.add(&frozen, &bodies)?;
             segments.iter().for_each(|path| discard(path));
             Ok(bodies)
         }));
-        Ok(())
     }
 
     /// Begins a segment, and sets aside what the earlier ones hold. A failure changes nothing.
@@ -288,11 +303,12 @@ impl Disk {
         let intake_end = ledger.bodies.intake.saturating_sub(young_weight);
         let carried = ledger.young_entries(intake_end);
         let carried = carried.map(|(queue, entry)| Change::Enqueue { queue, entry });
-        let closed = self.journal.rotate(ledger.unrouted(), carried, self.spare.unit())?;
-        let frozen = self.pending.freeze(ledger, intake_end, self.journal.segment_number());
+        let (mut journal, headroom) = (lock(&self.journal), self.spare.unit());
+        let closed = journal.rotate(&mut self.record, ledger.unrouted(), carried, headroom)?;
+        let frozen = self.pending.freeze(ledger, intake_end, journal.segment_number());
         self.upkeep.checkpointed_at = Instant::now();
         self.upkeep.checkpointed_intake = ledger.bodies.intake;
-        Ok(Checkpoint { frozen: Arc::new(frozen), closed, job: None })
+        Ok(Checkpoint { frozen: Arc::new(frozen), closed, awaits_sync: true, job: None })
     }
 
     pub(super) fn begin_merge(&mut self, merge: Merge) {

@@ -11,17 +11,17 @@ use super::{MODES, Running, files, settings, wait_until};
 use crate::{Mode, Store, StoreError, StoreSettings};
 
 #[test]
-fn a_page_follows_the_sync_of_its_commit_and_goes_to_the_shard_that_asked() {
+fn a_page_does_not_wait_for_the_sync_of_its_commit_and_goes_to_the_shard_that_asked() {
     for mode in MODES {
         let directory = tempdir().unwrap();
         let mut store = Running::start(directory.path(), &settings(mode));
         let changes = vec![put_queue(1, Owner::Nobody), enqueue_own(1, 0, 10)];
         let fetches = vec![Fetch { token: 77, ..whole(1) }];
         store.handle.submit(ShardId(1), Commit { number: 4, is_awaited: false, changes, fetches });
-        assert!(matches!(store.next_event(), (ShardId(1), StoreEvent::Synced(4))));
         let event = store.next_event();
         assert!(matches!(event, (ShardId(1), StoreEvent::Page { token: 77, .. })));
         assert_eq!(page(event.1).0.len(), 1);
+        assert!(matches!(store.next_event(), (ShardId(1), StoreEvent::Synced(4))));
     }
 }
 

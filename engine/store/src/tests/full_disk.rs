@@ -61,6 +61,7 @@ fn a_commit_that_finds_no_room_is_reported_only_once_it_is_stored() {
         }
         assert!(store.handle.stats().is_full);
         assert!(store.events.try_iter().all(|(_, event)| matches!(event, StoreEvent::Full(true))));
+        assert_eq!(store.positions(1), [0, 1]);
         drop(faults);
         while !matches!(store.next_event(), (ShardId(1), StoreEvent::Synced(2))) {}
         drop(store);

@@ -3,6 +3,7 @@
 mod commits;
 pub mod faults;
 mod full_disk;
+mod overlap;
 mod queue_sizes;
 mod room;
 mod rules;
@@ -67,7 +68,9 @@ impl Running {
     }
 
     fn entries(&mut self, queue: u64) -> Vec<Entry> {
-        self.submit(Commit { fetches: vec![samples::whole(queue)], ..Commit::default() });
+        self.commits += 1;
+        let (number, fetches) = (self.commits, vec![samples::whole(queue)]);
+        self.handle.submit(ShardId(0), Commit { number, fetches, ..Commit::default() });
         loop {
             if let (_, page @ StoreEvent::Page { .. }) = self.next_event() {
                 return samples::page(page).0;

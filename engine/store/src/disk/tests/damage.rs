@@ -5,6 +5,7 @@ use tempfile::tempdir;
 
 use super::{Disk, Image};
 use crate::StoreError;
+use crate::backend::Backend;
 use crate::tests::samples::*;
 
 const SEGMENT: &str = "journal/0000000003.journal";
@@ -38,8 +39,8 @@ fn history() -> History {
     disk.commit([enqueue_own(1, 3, 9)]);
     let synced = image();
     let ends = [4, 6, 8].map(|position| {
-        (position..position + 2).for_each(|at| disk.journal.push(&enqueue_own(1, at, 9)));
-        disk.journal.write().unwrap();
+        (position..position + 2).for_each(|at| disk.record.push(&enqueue_own(1, at, 9)));
+        disk.write().unwrap();
         length(&image(), SEGMENT)
     });
     History { earlier, synced, unsynced: image(), ends: ends.into() }

@@ -157,6 +157,13 @@ impl Trial {
         }
     }
 
+    fn sync_while_applying(&mut self) {
+        let sync = self.disk.begin_sync();
+        self.apply();
+        self.compare_page();
+        self.disk.end_sync(sync()).unwrap();
+    }
+
     /// Works for a while on a disk that refuses calls at random.
     fn run_short_of_room(&mut self) {
         let mut random = self.shards.random.fork();
@@ -169,6 +176,7 @@ impl Trial {
             self.apply();
             _ = unless_fatal(self.disk.write().and_then(|_| self.disk.sync())).unwrap();
             self.disk.begin_checkpoint(self.shards.random.u64(..9000)).unwrap();
+            _ = unless_fatal(self.disk.sync()).unwrap();
             self.disk.begin_merge(Merge::Reclaim { is_thorough: true });
             self.compare_page();
         }
@@ -220,7 +228,10 @@ impl Trial {
         self.commit();
         let random = &mut self.shards.random;
         match random.u8(..40) {
-            0..8 => self.disk.begin_checkpoint(random.choice([0, 3000, 30_000]).unwrap()).unwrap(),
+            0..8 => {
+                self.disk.begin_checkpoint(random.choice([0, 3000, 30_000]).unwrap()).unwrap();
+                self.sync_while_applying();
+            }
             8..10 => self.disk.begin_merge(Merge::Reclaim { is_thorough: random.bool() }),
             10..12 => {
                 self.disk.upkeep.finish_merge();

@@ -21,7 +21,7 @@ fn with_unsynced_entry() -> (TempDir, Disk, u64) {
     let directory = tempdir().unwrap();
     let (mut disk, _) = Disk::open(directory.path()).unwrap();
     disk.commit([put_queue(1, Owner::Nobody)]);
-    let synced_length = disk.journal.size();
+    let synced_length = disk.journal().size();
     disk.apply(&enqueue_own(1, 0, 100)).unwrap();
     disk.write().unwrap();
     (directory, disk, synced_length)
@@ -62,6 +62,22 @@ fn a_sync_that_found_no_room_is_repeated_with_its_writes() {
     drop(faults);
     disk.sync().unwrap();
     assert_eq!(count_after_power_cut(directory.path()), 1);
+}
+
+#[test]
+fn a_new_segment_whose_sync_found_no_room_is_written_again() {
+    let (directory, mut disk, _) = with_unsynced_entry();
+    disk.begin_checkpoint(u64::MAX).unwrap();
+    let new_segment = directory.path().join("journal/segment.new");
+    let faults = Faults::new(&new_segment, |action, _| (action == "sync").then_some(Errno::DQUOT));
+    assert!(disk.sync().unwrap_err().is_lack_of_room());
+    lose_from(&new_segment, 0);
+    assert_eq!(count_after_power_cut(directory.path()), 1);
+    drop(faults);
+    disk.commit([enqueue_own(1, 1, 100)]);
+    disk.upkeep.finish_checkpoint();
+    assert!(!directory.path().join(SEGMENT).exists());
+    assert_eq!(count_after_power_cut(directory.path()), 2);
 }
 
 #[test]

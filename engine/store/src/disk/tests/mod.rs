@@ -16,6 +16,7 @@ use tempfile::{TempDir, tempdir};
 use super::Disk;
 use super::index::Merge;
 use crate::backend::Backend;
+use crate::error::Result;
 use crate::tests::files;
 use crate::tests::samples::{page, whole};
 
@@ -26,8 +27,13 @@ impl Disk {
         self.sync().unwrap();
     }
 
+    fn sync(&mut self) -> Result<()> {
+        self.end_sync(self.begin_sync()())
+    }
+
     fn checkpoint(&mut self, young_weight: u64) {
         self.begin_checkpoint(young_weight).unwrap();
+        self.sync().unwrap();
         self.upkeep.finish_checkpoint();
     }
 
