@@ -6,7 +6,7 @@ use std::path::Path;
 
 use ringmq_codec::{PacketId, Properties, QoS, RetainHandling, SubscriptionOptions};
 use ringmq_model::storage::{
-    DeliveryOptions, Entry, Owner, Recipient, Recovered, RecoveredQueue, SessionRecord,
+    Arrival, DeliveryOptions, Entry, Owner, Recipient, Recovered, RecoveredQueue, SessionRecord,
     SubscriptionRecord, Unrouted, WillRecord,
 };
 use ringmq_model::{
@@ -95,7 +95,7 @@ fn expected(version: u8) -> Recovered {
         subscriptions: Vec::new(),
         incoming: Vec::new(),
         positions,
-        bytes: expected_entries(id).iter().map(|entry| entry.weight() as u64).sum(),
+        bytes: expected_entries(version, id).iter().map(|entry| entry.weight() as u64).sum(),
         lifetimes: Vec::new(),
     };
     let subscriber = |id, client_id, positions| RecoveredQueue {
@@ -123,7 +123,12 @@ fn expected(version: u8) -> Recovered {
     }
 }
 
-fn expected_entries(queue: u64) -> Vec<Entry> {
+fn expected_entries(version: u8, queue: u64) -> Vec<Entry> {
+    let grouped = |mut entry: Entry| {
+        let arrival = Arrival { at: Timestamp(1_800_000_000_004), publisher_hash: 0xDEAD_BEEF };
+        entry.options.arrival = Some(arrival).filter(|_| version >= 3);
+        entry
+    };
     match queue {
         1 => vec![
             released(full_entry(2, 102)),
@@ -131,10 +136,10 @@ fn expected_entries(queue: u64) -> Vec<Entry> {
             full_entry(5, 105),
             plain_entry(7, 201),
         ],
-        2 => vec![full_entry(0, 102), full_entry(1, 200)],
+        2 => vec![grouped(full_entry(0, 102)), grouped(full_entry(1, 200))],
         3 => vec![Entry { options: DeliveryOptions::default(), ..full_entry(0, 200) }],
         11 => vec![released(full_entry(1, 301))],
-        12 => vec![released(full_entry(5, 301))],
+        12 => vec![grouped(released(full_entry(5, 301)))],
         _ => Vec::new(),
     }
 }
@@ -149,7 +154,7 @@ fn assert_opens_whole_and_keeps_it(image: &Image, version: u8) {
         let (mut disk, recovered) = Disk::open(directory.path()).unwrap();
         assert_eq!(recovered, expected(version));
         for queue in 0..20 {
-            assert_eq!(disk.entries(queue), expected_entries(queue), "queue {queue}");
+            assert_eq!(disk.entries(queue), expected_entries(version, queue), "queue {queue}");
         }
         disk.checkpoint(0);
         disk.reclaim();
@@ -159,7 +164,7 @@ fn assert_opens_whole_and_keeps_it(image: &Image, version: u8) {
 
 #[test]
 fn a_store_of_each_format_version_opens_with_all_its_content_and_keeps_it() {
-    for version in 1..=2 {
+    for version in 1..=3 {
         assert_eq!(fixture(version).0[Path::new("head")][12], version);
         assert_opens_whole_and_keeps_it(&fixture(version), version);
     }
@@ -167,10 +172,26 @@ fn a_store_of_each_format_version_opens_with_all_its_content_and_keeps_it() {
 
 #[test]
 fn an_upgrade_changes_only_the_head_so_a_crash_leaves_one_version_or_the_other() {
-    let directory = fixture(1).restore();
-    drop(Disk::open(directory.path()).unwrap());
-    let upgraded = Image::of(directory.path());
-    assert_eq!(upgraded.0[Path::new("head")][12], 3);
-    assert_opens_whole_and_keeps_it(&upgraded, 1);
-    assert_eq!(upgraded.without("head"), fixture(1).without("head"));
+    for version in 1..=2 {
+        let directory = fixture(version).restore();
+        drop(Disk::open(directory.path()).unwrap());
+        let upgraded = Image::of(directory.path());
+        assert_eq!(upgraded.0[Path::new("head")][12], 3);
+        assert_opens_whole_and_keeps_it(&upgraded, version);
+        assert_eq!(upgraded.without("head"), fixture(version).without("head"));
+    }
+}
+
+#[test]
+fn the_size_of_a_queue_of_each_format_version_falls_exactly_as_it_drains() {
+    for version in 1..=3 {
+        let directory = fixture(version).restore();
+        let (mut disk, recovered) = Disk::open(directory.path()).unwrap();
+        let mut bytes = recovered.queues[0].bytes;
+        for entry in expected_entries(version, 1) {
+            disk.commit([dequeue(1, entry.position)]);
+            bytes -= entry.weight() as u64;
+            assert_eq!(disk.ledger.queues[&QueueId(1)].size.bytes, bytes);
+        }
+    }
 }
