@@ -208,3 +208,11 @@ def test_a_file_system_that_reports_no_blocks_stores_messages(processes, disk):
     with Client(broker, "publisher") as publisher:
         assert publisher.publish("stored", numbered(0)) == 0
     drain(broker, "device", 1)
+
+
+@pytest.mark.parametrize(
+    ("disk", "quota"), [("tmpfs", (64 << 20) - (64 << 20) // 20), ("ramfs", 16 << 30)], indirect=["disk"]
+)
+def test_the_default_quota_follows_the_size_of_the_disk(processes, disk, quota):
+    start(processes, disk)
+    assert json.loads(run(BINARY, "ctl", "status", "--json", cwd=disk))["store"]["quota_bytes"] == quota

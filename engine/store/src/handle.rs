@@ -33,7 +33,7 @@ impl Store {
             Mode::Memory => Self::new(MemoryStore::default(), Recovered::default(), settings),
             Mode::Sync | Mode::Periodic => {
                 let (mut disk, recovered) = Disk::open(directory)?;
-                disk.begin_holding_room(settings.quota().0)?;
+                disk.begin_holding_room(settings.max_size.map_or(u64::MAX, |size| size.0))?;
                 Self::new(disk, recovered, settings)
             }
         }

@@ -1,7 +1,10 @@
 //! Decides when the store is full.
 
-use crate::StoreSettings;
+use crate::{Mode, StoreSettings};
 
+const MEMORY_QUOTA_DEFAULT: u64 = 256 << 20;
+/// The default on a disk that has this much, and less than twice as much, or that gives no size.
+const DISK_QUOTA_BASE: u64 = 16 << 30;
 const RESERVE_DEFAULT_MAX: u64 = 1 << 30;
 const MARGIN_MAX: u64 = 128 << 20;
 
@@ -34,6 +37,8 @@ impl DiskSpace {
 #[derive(Debug)]
 pub(crate) struct Quota {
     pub size_max: u64,
+    /// `size_max` follows the size of the disk.
+    is_derived: bool,
     reserve: Option<u64>,
     /// What the store may grow to: the quota, or less if the disk would fall below the reserve.
     pub capacity: u64,
@@ -42,9 +47,12 @@ pub(crate) struct Quota {
 
 impl Quota {
     pub fn new(settings: &StoreSettings, usage: Usage) -> Self {
-        let size_max = settings.quota().0;
+        let default =
+            if settings.mode == Mode::Memory { MEMORY_QUOTA_DEFAULT } else { DISK_QUOTA_BASE };
+        let size_max = settings.max_size.map_or(default, |size| size.0);
+        let is_derived = settings.max_size.is_none();
         let reserve = settings.min_free_space.map(|size| size.0);
-        let mut quota = Self { size_max, reserve, capacity: size_max, is_full: false };
+        let mut quota = Self { size_max, is_derived, reserve, capacity: size_max, is_full: false };
         quota.update(usage);
         quota
     }
@@ -53,6 +61,10 @@ impl Quota {
     pub fn update(&mut self, usage: Usage) -> bool {
         self.capacity = usage.disk.map_or(self.size_max, |disk| {
             let reserve = self.reserve.unwrap_or(RESERVE_DEFAULT_MAX.min(disk.total / 20));
+            if self.is_derived {
+                let usable = disk.total.saturating_sub(reserve).max(StoreSettings::QUOTA_MIN.0);
+                self.size_max = (disk.total / 2).max(DISK_QUOTA_BASE).min(usable);
+            }
             self.size_max.min(usage.size.saturating_add(disk.free).saturating_sub(reserve))
         });
         // One margin takes the commits that are under way. The second keeps the state from flapping.
@@ -99,6 +111,26 @@ mod tests {
     }
 
     #[test]
+    fn the_default_quota_is_half_the_disk_or_16gb_and_leaves_the_reserve() {
+        const GB: u64 = 1 << 30;
+        let mut quota =
+            Quota::new(&StoreSettings::default(), Usage { disk: None, ..on_disk(0, 0) });
+        assert_eq!(quota.size_max, 16 * GB);
+        for (total, expected) in [
+            (100 * MB, 95 * MB),
+            (10 * GB, 10 * GB - 512 * MB),
+            (20 * GB, 16 * GB),
+            (1000 * GB, 500 * GB),
+        ] {
+            quota.update(on_disk(total, total / 3));
+            assert_eq!(quota.size_max, expected);
+        }
+        let max_size = Some(ringmq_model::ByteSize(GB));
+        let settings = StoreSettings { max_size, ..StoreSettings::default() };
+        assert_eq!(Quota::new(&settings, on_disk(1000 * GB, GB)).size_max, GB);
+    }
+
+    #[test]
     fn a_file_system_with_odd_figures_is_bounded_by_the_quota_alone() {
         let is_full = |(block_size, total, free)| {
             let disk = DiskSpace::from_blocks(block_size, total, free);
@@ -115,7 +147,7 @@ mod tests {
     fn a_full_store_needs_more_room_to_reopen_than_it_had_when_it_closed() {
         let usage =
             |size| Usage { size: size * MB, workspace: 10 * MB, disk: None, lacks_room: false };
-        let settings = StoreSettings { mode: crate::Mode::Memory, ..StoreSettings::default() };
+        let settings = StoreSettings { mode: Mode::Memory, ..StoreSettings::default() };
         let mut quota = Quota::new(&settings, usage(0));
         let states = [229, 230, 229, 214, 213, 229].map(|size| {
             quota.update(usage(size));

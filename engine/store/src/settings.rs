@@ -8,7 +8,7 @@ pub struct StoreSettings {
     pub mode: Mode,
     /// In `periodic` mode, the longest that a write waits for its sync.
     pub sync_interval: Period,
-    /// The quota. Unset, 16GB on disk and 256MB in memory.
+    /// The quota. Unset, it follows the size of the disk, and is 256MB in memory.
     pub max_size: Option<ByteSize>,
     /// Disk space that the store leaves free. Unset, 5% of the file system, and at most 1GB.
     pub min_free_space: Option<ByteSize>,
@@ -29,20 +29,12 @@ impl StoreSettings {
     /// The least `max_size` that leaves the store room to work.
     pub const QUOTA_MIN: ByteSize = ByteSize::kibibytes(64);
 
-    /// `max_size`, or its default for the mode.
-    pub fn quota(&self) -> ByteSize {
-        self.max_size.unwrap_or(match self.mode {
-            Mode::Sync | Mode::Periodic => ByteSize::mebibytes(16 << 10),
-            Mode::Memory => ByteSize::mebibytes(256),
-        })
-    }
-
     /// Finds the mistakes that [`Store::open`](crate::Store::open) would, without opening anything.
     pub fn check(&self) -> Result<(), crate::StoreError> {
-        if self.quota() < Self::QUOTA_MIN {
-            return Err(crate::StoreError::QuotaTooSmall(self.quota()));
+        match self.max_size {
+            Some(size) if size < Self::QUOTA_MIN => Err(crate::StoreError::QuotaTooSmall(size)),
+            _ => Ok(()),
         }
-        Ok(())
     }
 }
 
