@@ -1,5 +1,6 @@
 //! The `ringmq` command.
 
+mod allocator;
 mod check;
 mod clock_file;
 mod config;
@@ -15,10 +16,8 @@ mod serve;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::Parser;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -35,7 +34,9 @@ enum Command {
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
-        Command::Serve(source) => serve::run(&source),
+        Command::Serve(source) => allocator::start_releasing_memory()
+            .context("cannot start a thread")
+            .and_then(|()| serve::run(&source)),
         Command::Check(source) => check::run(&source).and_then(print),
         Command::Ctl(options) => ctl::run(options).and_then(print),
         Command::Passwd(options) => passwd::run(options).and_then(print),

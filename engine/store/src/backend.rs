@@ -59,6 +59,11 @@ pub(crate) trait Backend: Send + 'static {
         Ok(None)
     }
 
+    /// Frees the memory that it keeps only to be fast.
+    fn shrink(&mut self) {
+        self.ledger().shrink();
+    }
+
     fn close(&mut self) -> Result<()> {
         Ok(())
     }

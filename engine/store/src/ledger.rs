@@ -1,15 +1,16 @@
 //! The rules for a [`Change`], and the state in memory that they work on.
 
 use std::collections::hash_map;
+use std::hash::Hash;
 
 use ahash::AHashMap;
 use ringmq_model::storage::{
-    Change, Entry, QueueSize, Recipient, Recovered, RecoveredQueue, Unrouted,
+    Change, Entry, Owner, QueueSize, Recipient, Recovered, RecoveredQueue, Unrouted,
 };
 use ringmq_model::{Message, MessageId, QueueId, Retained, ShardId, Timestamp};
 
 use crate::deadline::earliest;
-use crate::entry_list::EntryRef;
+use crate::entry_list::{EntryList, EntryRef};
 use crate::queue::Queue;
 
 /// Bytes of memory that an entry takes, with the spare room of its queue.
@@ -81,7 +82,8 @@ impl Bodies {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Ledger {
-    pub queues: AHashMap<QueueId, Queue>,
+    /// Boxed, since up to half of a table is empty.
+    pub queues: AHashMap<QueueId, Box<Queue>>,
     pub bodies: Bodies,
     pub first_free_id: u64,
     /// No queue is due for a sweep before this.
@@ -92,6 +94,8 @@ pub(crate) struct Ledger {
     resized: Vec<QueueId>,
     routings: AHashMap<MessageId, Routing>,
     routings_begun: u64,
+    /// The intake when the queues' spare room was last freed.
+    shrunk_intake: u64,
 }
 
 impl Ledger {
@@ -100,7 +104,7 @@ impl Ledger {
             Change::PutQueue { queue: id, owner } => {
                 self.see(id.0);
                 let queue = self.queues.entry(*id).and_modify(|queue| queue.set_owner(owner));
-                let queue = queue.or_insert_with(|| Queue::new(owner.clone()));
+                let queue = queue.or_insert_with(|| Box::new(Queue::new(Owner::clone(owner))));
                 self.sweep_at = earliest(self.sweep_at, queue.sweep_due());
                 queue.list_if_resized(*id, &mut self.resized);
                 archive.update_queue(*id);
@@ -260,8 +264,22 @@ impl Ledger {
         entries
     }
 
+    /// Frees the room that a burst has left in its tables.
+    pub fn shrink(&mut self) {
+        shrink_if_sparse(&mut self.queues);
+        shrink_if_sparse(&mut self.bodies.held);
+        shrink_if_sparse(&mut self.routings);
+        self.resized.shrink_to_fit();
+        // A pass over all queues is worth it only after as many entries.
+        if self.bodies.intake - self.shrunk_intake >= self.queues.len() as u64 * ENTRY_WEIGHT {
+            self.shrunk_intake = self.bodies.intake;
+            let lists = self.queues.values_mut().map(|queue| &mut queue.entries);
+            lists.filter(|list| list.first().is_none()).for_each(EntryList::shrink_to_fit);
+        }
+    }
+
     pub fn reschedule_sweep(&mut self) {
-        self.sweep_at = self.queues.values().filter_map(Queue::sweep_due).min();
+        self.sweep_at = self.queues.values().filter_map(|queue| queue.sweep_due()).min();
     }
 
     pub fn unrouted(&self) -> Vec<Unrouted> {
@@ -276,18 +294,23 @@ impl Ledger {
     }
 
     pub fn recover(&self, retained: Vec<Retained>) -> Recovered {
-        let report = |(&id, queue): (_, &Queue)| RecoveredQueue {
+        let report = |id, queue: &Queue| RecoveredQueue {
             id,
-            owner: Clone::clone(&queue.owner),
+            owner: queue.owner.clone(),
             subscriptions: queue.subscriptions.to_sorted(),
             incoming: queue.incoming.iter().copied().collect(),
             positions: queue.positions(),
             bytes: queue.size.bytes,
             lifetimes: Vec::new(),
         };
-        let mut queues: Vec<_> = self.queues.iter().map(report).collect();
+        let mut queues: Vec<_> = self.queues.iter().map(|(&id, queue)| report(id, queue)).collect();
         queues.sort_unstable_by_key(|queue| queue.id);
         let (first_free_id, unrouted) = (self.first_free_id, self.unrouted());
         Recovered { first_free_id, queues, retained, unrouted, is_full: false }
     }
+}
+
+fn shrink_if_sparse<K: Eq + Hash, V>(map: &mut AHashMap<K, V>) {
+    let capacity = 2 * map.len();
+    map.shrink_to(capacity);
 }

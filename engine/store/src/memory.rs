@@ -12,19 +12,32 @@ use crate::page::fill_page;
 use crate::quota::Usage;
 use crate::retained::RetainedSet;
 
-/// Bytes of memory that a queue takes, with its owner and a few subscriptions.
-const QUEUE_WEIGHT: u64 = 512;
-
 /// A store with no threads and no clock, for `memory` mode and the simulator.
 #[derive(Clone, Debug, Default)]
 pub struct MemoryStore {
     ledger: Ledger,
     retained: RetainedSet,
+    /// The memory of all queues, without their entries.
+    queue_weight: u64,
 }
 
 impl MemoryStore {
     pub fn apply(&mut self, change: &Change) {
+        let queue = match *change {
+            Change::PutQueue { queue, .. }
+            | Change::DeleteQueue { queue }
+            | Change::PutSubscription { queue, .. }
+            | Change::DeleteSubscription { queue, .. }
+            | Change::PutIncoming { queue, .. }
+            | Change::DeleteIncoming { queue, .. } => Some(queue),
+            _ => None,
+        };
+        let weight = |ledger: &Ledger| {
+            queue.and_then(|id| ledger.queues.get(&id)).map_or(0, |queue| queue.weight())
+        };
+        self.queue_weight -= weight(&self.ledger);
         self.ledger.apply(change, &mut self.retained);
+        self.queue_weight += weight(&self.ledger);
     }
 
     pub fn fetch(&self, fetch: &Fetch) -> StoreEvent {
@@ -54,8 +67,7 @@ impl MemoryStore {
 
     /// An estimate of the bytes of memory held.
     pub fn size(&self) -> u64 {
-        let queues = self.ledger.queues.len() as u64 * QUEUE_WEIGHT;
-        queues + self.ledger.bodies.weight + self.retained.weight
+        self.queue_weight + self.ledger.bodies.weight + self.retained.weight
     }
 }
 

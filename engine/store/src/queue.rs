@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use ringmq_codec::PacketId;
-use ringmq_model::storage::{Owner, QueueSize};
+use ringmq_model::storage::{Owner, QueueSize, SessionRecord};
 use ringmq_model::{QueueId, ShardId, Timestamp};
 
 use crate::deadline::earliest;
@@ -12,9 +12,13 @@ use crate::entry_list::EntryList;
 use crate::size_meter::SizeMeter;
 use crate::subscriptions::Subscriptions;
 
+/// Bytes of memory that a queue takes, with its place in the ledger, beyond what its owner names.
+const QUEUE_WEIGHT: usize = 384;
+const INCOMING_ID_WEIGHT: usize = 8;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Queue {
-    pub owner: Box<Owner>,
+    pub owner: Owner,
     pub subscriptions: Subscriptions,
     pub incoming: BTreeSet<PacketId>,
     /// They follow whatever the index holds.
@@ -33,7 +37,7 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    pub fn new(owner: Box<Owner>) -> Self {
+    pub fn new(owner: Owner) -> Self {
         Self {
             owner,
             subscriptions: Subscriptions::default(),
@@ -49,7 +53,7 @@ impl Queue {
     }
 
     pub fn set_owner(&mut self, owner: &Owner) {
-        self.owner.as_mut().clone_from(owner);
+        self.owner.clone_from(owner);
         if !matches!(owner, Owner::Session(_)) {
             self.subscriptions = Subscriptions::default();
             self.incoming = BTreeSet::new();
@@ -58,6 +62,20 @@ impl Queue {
         if self.has_held_expiring {
             self.sweep_at = Some(Timestamp(0));
         }
+    }
+
+    /// The bytes of memory that it takes without its entries.
+    pub fn weight(&self) -> u64 {
+        let owner = match &self.owner {
+            Owner::Session(SessionRecord { client_id, user, will, .. }) => {
+                let will = will.as_ref().map_or(0, |will| will.message.size());
+                client_id.len() + user.as_deref().map_or(0, str::len) + will
+            }
+            Owner::Group(name) => name.len(),
+            Owner::Nobody => 0,
+        };
+        let incoming = self.incoming.len() * INCOMING_ID_WEIGHT;
+        (QUEUE_WEIGHT + owner + self.subscriptions.weight() + incoming) as u64
     }
 
     /// Puts its id on the list, once, if its size is to be reported.
@@ -70,7 +88,7 @@ impl Queue {
     /// Takes it off the list. Later changes may have undone the one that put it there.
     pub fn take_size_report(&mut self, id: QueueId) -> Option<QueueSize> {
         self.is_listed = false;
-        let owner = match &*self.owner {
+        let owner = match &self.owner {
             Owner::Session(session) => &session.client_id,
             Owner::Group(name) => name,
             Owner::Nobody => return None,
@@ -83,7 +101,7 @@ impl Queue {
 
     /// The position from which the store may drop expired entries by itself, if it may at all.
     pub fn sweepable_from(&self) -> Option<u64> {
-        match &*self.owner {
+        match &self.owner {
             Owner::Session(session) => session.disconnected_at.map(|_| session.unsent_from),
             Owner::Group(_) | Owner::Nobody => Some(0),
         }

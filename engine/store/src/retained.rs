@@ -37,5 +37,5 @@ pub(crate) fn is_deletion(retained: &Retained) -> bool {
 
 fn weight_of(retained: &Retained) -> u64 {
     let message = retained.message.view();
-    2 * MESSAGE_WEIGHT + (message.topic.len() + message.size()) as u64
+    2 * MESSAGE_WEIGHT + (message.topic.len() + message.size() + retained.author.size()) as u64
 }

@@ -8,17 +8,19 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{self, Thread};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// The longest that a commit without a fetch waits to be applied during a sync.
 const PAUSE: Duration = Duration::from_millis(20);
+/// How often the thread gives up its pages of memory that other threads have emptied.
+const COLLECT_INTERVAL: Duration = Duration::from_secs(5);
 
 const SYNCING: u8 = 1;
 /// There may be a commit that no thread has taken.
 const COMMIT: u8 = 2;
 /// There may be a fetch that no thread has answered.
 const FETCH: u8 = 4;
-/// The thread sleeps with no deadline.
+/// The thread is not pausing, so any work is to wake it.
 const PARKED: u8 = 8;
 const STOPPED: u8 = 16;
 
@@ -69,13 +71,14 @@ impl StandIn {
 
     /// Calls `serve` whenever there is work, until [`stop`](Self::stop).
     pub fn run(&self, mut serve: impl FnMut()) {
+        let mut collected_at = Instant::now();
         loop {
             let flags = self.flags.fetch_or(PARKED, SeqCst);
             if flags & STOPPED != 0 {
                 return;
             }
             if !has_work(flags) {
-                thread::park();
+                thread::park_timeout(COLLECT_INTERVAL);
                 if self.flags.load(SeqCst) & STOPPED != 0 {
                     return;
                 }
@@ -83,6 +86,10 @@ impl StandIn {
             // Even if the sync has ended meanwhile, so that short syncs cannot wake it often.
             if has_work(self.flags.fetch_and(!PARKED, SeqCst)) {
                 serve();
+            }
+            if collected_at.elapsed() >= COLLECT_INTERVAL {
+                collected_at = Instant::now();
+                mimalloc::collect(false);
             }
             thread::park_timeout(PAUSE);
         }

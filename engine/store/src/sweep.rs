@@ -8,7 +8,6 @@ use ringmq_model::{QueueId, Timestamp};
 use crate::backend::Backend;
 use crate::deadline::earliest;
 use crate::error::Result;
-use crate::queue::Queue;
 
 const SLICE_ENTRIES: usize = 2048;
 const REST_MIN: Duration = Duration::from_millis(500);
@@ -50,6 +49,7 @@ impl Sweeper {
         let expired = self.sweep_slice(backend, now)?;
         self.spent += started.elapsed();
         if self.waiting.is_empty() {
+            self.waiting = Vec::new();
             backend.ledger().reschedule_sweep();
             self.rested_at = started + REST_MIN.max(std::mem::take(&mut self.spent) * REST_FACTOR);
         }
@@ -68,7 +68,7 @@ impl Sweeper {
     fn sweep_slice(&mut self, backend: &mut dyn Backend, now: Timestamp) -> Result<u64> {
         let Some((id, resume_at)) = self.waiting.pop() else { return Ok(0) };
         // The client may have come back since the last slice.
-        let Some(from) = backend.ledger().queues.get(&id).and_then(Queue::sweepable_from) else {
+        let Some(from) = backend.ledger().queues.get(&id).and_then(|it| it.sweepable_from()) else {
             return Ok(0);
         };
         let slice = backend.lifetimes(id, from.max(resume_at), SLICE_ENTRIES)?;

@@ -31,6 +31,8 @@ const GROUP_CHANGES_MAX: usize = 16_384;
 const FULL_RECHECK: Duration = Duration::from_secs(1);
 /// How often the journal is tried again while the disk has no room for it.
 const WRITE_RETRY: Duration = Duration::from_millis(100);
+/// How long after any work the memory that it needed is freed.
+const SHRINK_DELAY: Duration = Duration::from_secs(2);
 
 pub(crate) enum Input {
     Commit(ShardId, Commit),
@@ -72,6 +74,7 @@ pub(crate) struct Worker {
     is_stopping: bool,
     /// The stand-in has served since the last turn began, and left its changes to be written.
     has_stood_in: bool,
+    shrink_at: Option<Instant>,
     fetches: VecDeque<(ShardId, Fetch)>,
     sweeper: Sweeper,
     stats: StoreStats,
@@ -159,6 +162,7 @@ impl Worker {
             is_stalled: false,
             is_stopping: false,
             has_stood_in: false,
+            shrink_at: None,
             fetches: VecDeque::new(),
             sweeper,
             stats,
@@ -289,6 +293,7 @@ impl Worker {
             }
         }
         (self.stats.size, self.stats.is_full) = (usage.size, self.quota.is_full);
+        self.stats.quota = self.quota.size_max;
         Ok(())
     }
 
@@ -296,10 +301,18 @@ impl Worker {
     fn tend(&mut self) -> Result<Option<Instant>> {
         let upkeep = self.backend.tend(&self.quota)?;
         let now = Instant::now();
+        if self.shrink_at.take_if(|at| *at <= now).is_some() {
+            self.backend.shrink();
+            self.fetches.shrink_to_fit();
+            // Only this thread can give up its pages that other threads have emptied.
+            mimalloc::collect(false);
+        } else {
+            self.shrink_at.get_or_insert(now + SHRINK_DELAY);
+        }
         let fetch = (!self.fetches.is_empty()).then_some(now);
         let sync = if self.is_stalled { Some(now + WRITE_RETRY) } else { self.sync_at };
         let recheck = self.quota.is_full.then(|| now + FULL_RECHECK);
         let sweep = self.sweeper.deadline(&mut *self.backend);
-        Ok([upkeep, fetch, sync, recheck, sweep].into_iter().flatten().min())
+        Ok([upkeep, fetch, sync, recheck, sweep, self.shrink_at].into_iter().flatten().min())
     }
 }

@@ -183,6 +183,10 @@ impl Journal {
         unless_fatal(self.write_head()).map(drop)
     }
 
+    pub fn shrink(&mut self) {
+        self.unsynced.shrink_to_fit();
+    }
+
     /// Makes everything durable, the head too.
     pub fn settle(&mut self, record: &mut OpenRecord) -> Result<()> {
         self.write(record)?;

@@ -107,7 +107,7 @@ impl Disk {
         Some(DiskSpace { free, ..disk })
     }
 
-    /// From now on, holds room in advance for a store with this quota.
+    /// From now on, holds room in advance for a store that is held to this size.
     pub fn begin_holding_room(&mut self, size_max: u64) -> Result<()> {
         self.spare = Spare::for_quota(&self.root, size_max);
         self.hold_room()
@@ -235,6 +235,13 @@ impl Backend for Disk {
 
     fn tend(&mut self, quota: &Quota) -> Result<Option<Instant>> {
         self.keep_up(quota)
+    }
+
+    fn shrink(&mut self) {
+        self.ledger.shrink();
+        self.weights.shrink();
+        self.record.shrink();
+        self.journal().shrink();
     }
 
     fn close(&mut self) -> Result<()> {

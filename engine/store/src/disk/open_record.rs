@@ -32,6 +32,10 @@ impl OpenRecord {
         self.bytes.len() >= RECORD_BYTES
     }
 
+    pub fn shrink(&mut self) {
+        self.bytes.shrink_to_fit();
+    }
+
     /// Moves it, unless it is empty, to the end of the records that follow `synced_length`.
     pub fn seal(&mut self, segment_salt: Salt, synced_length: u64, unsynced: &mut Vec<u8>) {
         if self.is_empty() {

@@ -60,7 +60,10 @@ impl Pending {
         Frozen {
             segment,
             first_free_id: ledger.first_free_id,
-            queues: queues.into_iter().map(|id| (id, ledger.queues.get(&id).map(spell))).collect(),
+            queues: queues
+                .into_iter()
+                .map(|id| (id, ledger.queues.get(&id).map(|it| spell(it))))
+                .collect(),
             entries: ledger.take_old_entries(intake_end),
             retained,
             marks,

@@ -102,7 +102,7 @@ impl State {
         view.visit_queues(|id, mut queue| {
             // Until `recover` has looked, any position may be in the index.
             queue.indexed = 0..u64::MAX;
-            state.ledger.queues.insert(id, queue);
+            state.ledger.queues.insert(id, Box::new(queue));
         })?;
         Ok(state)
     }

@@ -19,6 +19,10 @@ const READ_AHEAD: usize = 256;
 pub struct WeightCache(AHashMap<(QueueId, u64), usize>);
 
 impl WeightCache {
+    pub fn shrink(&mut self) {
+        self.0.shrink_to_fit();
+    }
+
     fn extend(&mut self, queue: QueueId, weights: impl Iterator<Item = (u64, usize)>) {
         for (position, weight) in weights {
             if self.0.len() >= CACHED_MAX {

@@ -1,7 +1,9 @@
 //! The rules that both stores share, pinned on the one that the other is compared with.
 
 use ringmq_codec::{PacketId, QoS};
-use ringmq_model::storage::{Change, DeliveryOptions, Fetch, Owner, Recipient, SubscriptionRecord};
+use ringmq_model::storage::{
+    Change, DeliveryOptions, Fetch, Owner, Recipient, SessionRecord, SubscriptionRecord, WillRecord,
+};
 use ringmq_model::{MessageId, QueueId};
 
 use super::samples::*;
@@ -73,6 +75,33 @@ fn a_routing_remembers_who_was_served_even_after_they_took_it() {
     let all = vec![Recipient::Queue(QueueId(1)), Recipient::Group("g".into()), Recipient::Retained];
     assert_eq!(served, [(8, all), (6, vec![])]);
     assert_eq!(recovered.first_free_id, 9);
+}
+
+#[test]
+fn subscriptions_and_wills_count_by_their_size_until_they_are_removed() {
+    let (queue, options) = (QueueId(1), QoS::AtLeastOnce.into());
+    let filter = |number: u64| format!("{number:01000}").into();
+    let subscribe = |number| {
+        let (filter, identifier) = (filter(number), None);
+        let record = SubscriptionRecord { filter, has_expression: false, options, identifier };
+        Change::PutSubscription { queue, subscription: Box::new(record) }
+    };
+    let owner = |will| Owner::Session(SessionRecord { will, ..session(None, 0) });
+    let mut store = store_after([put_queue(1, owner(None))]);
+    let bare = store.size();
+    for count in [3, 100] {
+        (0..count).chain(0..count).for_each(|number| store.apply(&subscribe(number)));
+        assert!((1000 * count..1100 * count).contains(&(store.size() - bare)));
+        assert_eq!(store.recover().queues[0].subscriptions.len() as u64, count);
+        for number in 0..count {
+            store.apply(&Change::DeleteSubscription { queue, filter: filter(number) });
+        }
+        assert_eq!(store.size(), bare);
+    }
+    let message = message("t", &[0; 4999], None);
+    let will = WillRecord { message, delay_seconds: 0, expiry_seconds: None };
+    store.apply(&put_queue(1, owner(Some(will))));
+    assert_eq!(store.size(), bare + 5000);
 }
 
 #[test]
