@@ -15,6 +15,7 @@ mod events;
 mod filters;
 mod lifecycle;
 mod limits;
+mod memory_return;
 mod passwd;
 mod protocol;
 mod refusals;

@@ -57,6 +57,8 @@ const LOAD_INTERVAL: Duration = Duration::from_millis(100);
 /// A sleep notices neither a step of the wall clock nor a suspend, and hides a shorter pause. So
 /// while anything has a deadline, the clocks are read this often.
 const SLEEP_MAX: Duration = Duration::from_millis(250);
+/// How often the thread gives up its pages of memory that other threads have emptied.
+const COLLECT_INTERVAL: Duration = Duration::from_secs(5);
 /// How long the last bytes may take to leave when the broker stops.
 const DRAIN_TIME_MAX: Duration = Duration::from_secs(1);
 
@@ -104,9 +106,14 @@ impl EventLoop {
     pub fn run(mut self) {
         let mut gather = Duration::ZERO;
         let mut timeout = Some(Duration::ZERO);
+        let mut collect_at = Instant::now() + COLLECT_INTERVAL;
         while !self.may_exit() {
-            self.wait(timeout, gather);
+            self.wait(timeout.or(Some(COLLECT_INTERVAL)), gather);
             let instant = Instant::now();
+            if instant >= collect_at {
+                collect_at = instant + COLLECT_INTERVAL;
+                mimalloc::collect(false);
+            }
             let mut clocks = self.local.clocks();
             clocks.advance(self.shared.clock.now(), wall_time(), timeout.unwrap_or(Duration::MAX));
             self.turn(clocks);
