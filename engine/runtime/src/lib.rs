@@ -28,7 +28,7 @@ pub use access::Access;
 pub use clock::{Clock, ClockReading};
 pub use control::Control;
 pub use error::{Busy, ListenerError, StartError, Stopped};
-pub use local::{HttpService, Local, Sleep, Stream};
+pub use local::{BufferMeter, HttpService, Local, Sleep, Stream};
 pub use ringmq_transport::{self as transport, CertificateField, TlsSettings};
 pub use runtime::{Addresses, Plan, Runtime};
 pub use settings::{HttpListener, LimitSettings, ListenerSettings, Protocol};

@@ -5,6 +5,7 @@ mod calls;
 mod stream;
 mod tasks;
 mod timers;
+mod work_budget;
 
 use std::{rc::Rc, sync::Arc, time::Duration};
 
@@ -13,7 +14,10 @@ use futures_lite::future;
 use ringmq_model::{Call, Clocks, ListeningTime, Outcome, ShardId};
 
 use self::{calls::Calls, tasks::Tasks, timers::Timers};
-pub use self::{stream::Stream, timers::Sleep};
+pub use self::{
+    stream::{BufferMeter, Stream},
+    timers::Sleep,
+};
 use crate::control::Control;
 pub(crate) use stream::{FlushList, StreamBuffers};
 
@@ -83,6 +87,12 @@ impl Local {
     /// The task is dropped when the broker stops.
     pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
         self.0.tasks.spawn(Box::pin(task));
+    }
+
+    /// Waits for a turn with room for so many microseconds of work, by the caller's estimate. A loop
+    /// that can grow calls it in each round, so that the shard serves its clients in between.
+    pub fn spend(&self, microseconds: usize) -> impl Future<Output = ()> {
+        self.0.timers.work_budget.spend(microseconds)
     }
 
     pub fn sleep(&self, duration: Duration) -> Sleep {

@@ -24,6 +24,11 @@ const LAST_BYTES_MAX: usize = 16 << 10;
 /// The sockets whose streams need something of the ring at the end of the turn.
 pub(crate) type FlushList = Rc<RefCell<Vec<SocketId>>>;
 
+/// Is told how many bytes a stream's buffers take, whenever that changes.
+pub trait BufferMeter {
+    fn set_buffered(&self, size: usize);
+}
+
 /// An accepted socket, after any TLS handshake. What is written leaves at the end of the turn.
 /// Dropping the stream closes it after that.
 pub struct Stream {
@@ -43,6 +48,7 @@ pub(crate) struct StreamBuffers {
     writer: Option<Waker>,
     is_flush_due: bool,
     is_closed: bool,
+    meter: Option<Rc<dyn BufferMeter>>,
     _permit: Permit,
 }
 
@@ -53,6 +59,12 @@ impl Stream {
 
     pub fn peer(&self) -> SocketAddr {
         self.peer
+    }
+
+    pub fn report_to(&self, meter: Rc<dyn BufferMeter>) {
+        let mut buffers = self.buffers.borrow_mut();
+        buffers.meter = Some(meter);
+        buffers.report_size();
     }
 
     /// Call this some time before a read or write that follows a long wait.
@@ -71,7 +83,9 @@ impl Stream {
         if buffers.is_input_full() && !buffers.is_closed {
             buffers.request_flush();
         }
-        Poll::Ready(mem::take(&mut buffers.input))
+        let input = mem::take(&mut buffers.input);
+        buffers.report_size();
+        Poll::Ready(input)
     }
 
     /// The bytes that wait to be sent, once there is room to append to them.
@@ -109,12 +123,14 @@ impl StreamBuffers {
             writer: None,
             is_flush_due: false,
             is_closed: false,
+            meter: None,
             _permit: permit,
         }
     }
 
     pub fn push_input(&mut self, bytes: &[u8]) {
         self.input.extend_from_slice(bytes);
+        self.report_size();
         if self.is_input_full() {
             self.request_flush();
         }
@@ -142,6 +158,7 @@ impl StreamBuffers {
     /// The output to flush, unless it must wait for the send in flight.
     pub fn take_output(&mut self) -> WireBuffer {
         self.is_flush_due = false;
+        self.report_size();
         if self.sending_len > 0 && !self.is_closed {
             return WireBuffer::default();
         }
@@ -151,11 +168,19 @@ impl StreamBuffers {
 
     pub fn handle_sent(&mut self) {
         self.sending_len = 0;
+        self.report_size();
         if !self.output.is_empty() {
             self.request_flush();
         }
         if let Some(writer) = self.writer.take() {
             writer.wake();
+        }
+    }
+
+    fn report_size(&self) {
+        if let Some(meter) = &self.meter {
+            let output_size = self.output.len().max(self.output.capacity());
+            meter.set_buffered(self.input.capacity() + output_size + self.sending_len);
         }
     }
 

@@ -8,7 +8,11 @@ use std::{
 
 use ringmq_model::{Clocks, ListeningTime};
 
+use super::work_budget::WorkBudget;
+
 pub(crate) struct Timers {
+    /// Renewed whenever the timers fire, which is once in each turn.
+    pub(super) work_budget: WorkBudget,
     clocks: Cell<Clocks>,
     waiting: RefCell<BTreeMap<(ListeningTime, u64), Waker>>,
     last_serial: Cell<u64>,
@@ -16,7 +20,12 @@ pub(crate) struct Timers {
 
 impl Timers {
     pub fn new(clocks: Clocks) -> Self {
-        Self { clocks: Cell::new(clocks), waiting: RefCell::default(), last_serial: Cell::new(0) }
+        Self {
+            work_budget: WorkBudget::default(),
+            clocks: Cell::new(clocks),
+            waiting: RefCell::default(),
+            last_serial: Cell::new(0),
+        }
     }
 
     #[inline]
@@ -29,10 +38,14 @@ impl Timers {
     }
 
     pub fn deadline(&self) -> Option<ListeningTime> {
+        if self.work_budget.is_awaited() {
+            return Some(self.clocks().listening);
+        }
         self.waiting.borrow().first_key_value().map(|((at, _), _)| *at)
     }
 
     pub fn fire(&self) {
+        self.work_budget.start_turn();
         let (now, mut waiting) = (self.clocks().listening, self.waiting.borrow_mut());
         while let Some(due) = waiting.first_entry().filter(|entry| entry.key().0 <= now) {
             due.remove().wake();
