@@ -10,7 +10,8 @@ use crate::cores;
 /// Binds nothing and writes nothing, so it can run beside the broker.
 pub fn run(source: &Source) -> Result<String> {
     let config = source.load()?;
-    cores::choose(config.node.cores.as_deref())?;
+    let cores = cores::choose(config.node.cores.as_deref())?;
+    config.http.for_gateway().memory_limits(cores.len())?;
     let access = config.load_access(&Policy::default())?;
     config.api_key.bootstrap_file.as_deref().map(ApiKeys::check_file).transpose()?;
     let (mut errors, mut warnings) = (Vec::new(), Vec::from_iter(config.warning()));

@@ -90,6 +90,7 @@ impl Broker {
             data_directory: config.node.data_dir.clone(),
             api_keys_file: config.api_key.bootstrap_file.clone(),
             node_name: config.node.name.clone(),
+            shard_count: cores.len(),
             reload,
         })?;
         let clock_file = ClockFile::open(&config.node.data_dir)?;
@@ -113,6 +114,10 @@ impl Broker {
         if let Some(warning) = config.warning() {
             tracing::warn!("{warning}");
         }
+        tracing::info!(
+            "sessions, subscriptions and retained messages may take {} (limits.max_state_memory)",
+            runtime.control().state_memory_max()
+        );
         let (version, data_dir) = (env!("CARGO_PKG_VERSION"), &config.node.data_dir);
         tracing::info!(?cores, open_files_max, ?data_dir, "RingMQ {version} is ready");
         Ok(Self { runtime, gateway, config, addresses, clock_file, directory })

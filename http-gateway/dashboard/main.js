@@ -3,6 +3,7 @@ import { showClients } from "./clients.js";
 import { byId, onSubmit } from "./dom.js";
 import * as format from "./format.js";
 import { showOverview } from "./overview.js";
+import { showGroups } from "./queues.js";
 
 const PAGES = ["overview", "clients", "request"];
 const POLL_MILLISECONDS = 1000;
@@ -38,6 +39,7 @@ async function poll() {
   byId("node").textContent = `${node} · ${version} · up ${format.duration(uptime)}`;
   showLiveness("Live", "good");
   showOverview(overview);
+  if (shownPage === "overview") await showGroups();
 }
 
 onSubmit(byId("login"), async (credentials) => {

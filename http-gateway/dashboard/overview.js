@@ -3,6 +3,7 @@
 import { Chart } from "./chart.js";
 import { byId, hint, html } from "./dom.js";
 import * as format from "./format.js";
+import { showLargeQueues } from "./queues.js";
 
 const charts = {
   messages: new Chart("Messages per second", format.rate, 10),
@@ -18,6 +19,7 @@ let previous;
 
 export function showOverview(now) {
   showTiles(now);
+  showLargeQueues(now);
   if (previous?.uptime_seconds < now.uptime_seconds) plot(previous, now);
   previous = now;
 }
@@ -37,6 +39,7 @@ function showTiles({ stats, metrics, sync_request: requests, store }) {
     counted("Requests waiting", requests["sync_request.inflight_requests"], requests["sync_request.requests.succeeded"], "answered"),
     counted("Dropped deliveries", lost(metrics), metrics["delivery.dropped.filter"], "filtered out"),
     tile("Queued in memory", format.bytes(stats["queued_bytes.count"]), `peak ${format.bytes(stats["queued_bytes.max"])}`),
+    tile("State memory", format.bytes(stats["state_bytes.count"]), `of ${format.bytes(stats["state_bytes.limit"])}`),
     tile(store.full ? "Store (full)" : "Store", format.bytes(store.size_bytes), `${format.count(stats["retained.count"])} retained`),
   );
 }

@@ -49,6 +49,7 @@ pub fn routes() -> impl Iterator<Item = Route> {
         asset!("format.js", SCRIPT),
         asset!("main.js", SCRIPT),
         asset!("overview.js", SCRIPT),
+        asset!("queues.js", SCRIPT),
         asset!("request.js", SCRIPT),
     ]
     .into_iter()

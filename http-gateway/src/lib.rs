@@ -11,6 +11,7 @@ mod files;
 mod gateway;
 mod http;
 mod management;
+mod memory;
 mod message;
 mod monitoring;
 mod refusals;
@@ -22,7 +23,7 @@ pub use auth::{API_KEY_FILE, ApiKeys};
 pub use error::GatewayError;
 pub use gateway::{Gateway, GatewayOptions, ReloadHook};
 pub use http::ApiError;
-pub use settings::{HttpSettings, SyncRequestSettings};
+pub use settings::{HttpSettings, MemoryLimits, SyncRequestSettings};
 pub use sync_request::parse_sync_request;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -13,7 +13,7 @@ use ringmq_codec::{
 };
 use ringmq_model::{MessageRef, MqttSettings};
 use schemars::JsonSchema;
-use serde::de::{MapAccess, Visitor};
+use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::ApiError;
@@ -139,13 +139,11 @@ impl Serialize for Base64<'_> {
 }
 
 /// The value of a User Property, or the values of one that is repeated.
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "a user property must be a string or a list of strings")]
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
 pub enum PropertyValue {
     One(String),
     Many(Vec<String>),
-    #[schemars(skip)]
-    Number(i64),
 }
 
 /// User Properties by name.
@@ -183,7 +181,6 @@ impl UserProperties {
             let values = match value {
                 PropertyValue::One(value) => std::slice::from_ref(value),
                 PropertyValue::Many(values) => values,
-                PropertyValue::Number(number) => &[number.to_string()],
             };
             count += values.len();
             let verdict = limits.strictness().check_user_property_count(count);
@@ -224,9 +221,67 @@ impl<'de> Visitor<'de> for UserProperties {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
-        while let Some(entry) = entries.next_entry()? {
-            self.0.push(entry);
+        let mut count = 0;
+        while let Some(name) = entries.next_key()? {
+            self.0.push((name, entries.next_value_seed(ValueReader { count: &mut count })?));
         }
         Ok(self)
+    }
+}
+
+/// Reads a [`PropertyValue`], and counts the values of its message.
+struct ValueReader<'a> {
+    count: &'a mut usize,
+}
+
+impl ValueReader<'_> {
+    /// A message is read in one turn, and an empty value takes ten times its JSON.
+    const COUNT_MAX: usize = 16_384;
+
+    fn counted<T, E: de::Error>(&mut self, value: T) -> Result<T, E> {
+        *self.count += 1;
+        if *self.count > Self::COUNT_MAX {
+            return Err(E::custom(format_args!("more than {} user properties", Self::COUNT_MAX)));
+        }
+        Ok(value)
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for ValueReader<'_> {
+    type Value = PropertyValue;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<PropertyValue, D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for ValueReader<'_> {
+    type Value = PropertyValue;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a user property, which must be a string or a list of strings")
+    }
+
+    fn visit_str<E: de::Error>(mut self, text: &str) -> Result<PropertyValue, E> {
+        self.counted(PropertyValue::One(text.into()))
+    }
+
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<PropertyValue, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<PropertyValue, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<PropertyValue, A::Error> {
+        let mut values = Vec::new();
+        while let Some(value) = items.next_element()? {
+            values.push(self.counted(value)?);
+        }
+        if values.is_empty() {
+            self.counted(())?;
+        }
+        Ok(PropertyValue::Many(values))
     }
 }

@@ -25,6 +25,7 @@ pub enum Refusal {
     TooLarge,
     TooSlow,
     TooManyRequests,
+    MemoryFull,
     Undeliverable,
 }
 
@@ -52,6 +53,7 @@ impl Metric for Refusal {
         Self::TooLarge,
         Self::TooSlow,
         Self::TooManyRequests,
+        Self::MemoryFull,
         Self::Undeliverable,
     ];
 
@@ -68,6 +70,7 @@ impl Metric for Refusal {
             Self::TooLarge => "http.refused.too_large",
             Self::TooSlow => "http.refused.too_slow",
             Self::TooManyRequests => "http.refused.too_many_requests",
+            Self::MemoryFull => "http.refused.memory_full",
             Self::Undeliverable => "http.refused.undeliverable",
         }
     }

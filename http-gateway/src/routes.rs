@@ -12,6 +12,7 @@ use crate::management::clients::{self, Client, ClientQuery, Story};
 use crate::management::listing::{Page, Paging};
 use crate::management::node::{self, StatusQuery};
 use crate::management::publish::{self, Publication, Receipt, Rejection};
+use crate::management::queues::{self, GroupQuery, Queue, SharedGroup};
 use crate::management::retained::{self, RetainedMessage, RetainedQuery};
 use crate::management::subscriptions::{self, Subscription, SubscriptionQuery};
 use crate::monitoring::json::{self, AggregateQuery, Numbers, Overview};
@@ -43,12 +44,14 @@ fn messaging() -> Vec<Route> {
             .summary("Publish a message")
             .takes::<Publication>()
             .gives::<Receipt>(&[200, 202, 503])
-            .gives::<Rejection>(&[400]),
+            .gives::<Rejection>(&[400])
+            .fails(&[429]),
         Route::new(Method::POST, "/api/v5/publish/bulk", PUBLISH, publish::many)
             .summary("Publish messages in order")
             .takes::<Vec<Publication>>()
             .gives::<Vec<Receipt>>(&[200, 202, 503])
-            .gives::<Rejection>(&[400]),
+            .gives::<Rejection>(&[400])
+            .fails(&[429]),
     ]
 }
 
@@ -97,6 +100,17 @@ fn connections() -> Vec<Route> {
             .query::<Paging>()
             .query::<SubscriptionQuery>()
             .gives::<Page<Subscription>>(&[200])
+            .fails(&[400]),
+        Route::new(Method::GET, "/api/v5/shared_groups", VIEW_CONNECTIONS, queues::list_groups)
+            .summary("List shared groups, with the depth and age of their queues")
+            .query::<Paging>()
+            .query::<GroupQuery>()
+            .gives::<Page<SharedGroup>>(&[200])
+            .fails(&[400]),
+        Route::new(Method::GET, "/api/v5/large_queues", VIEW_CONNECTIONS, queues::list_large)
+            .summary("List the stored queues that hold half of mqtt.max_mqueue_size or more")
+            .query::<Paging>()
+            .gives::<Page<Queue>>(&[200])
             .fails(&[400]),
     ]
 }

@@ -13,6 +13,10 @@ pub struct HttpSettings {
     pub max_header_size: ByteSize,
     /// Bytes in a request body.
     pub max_body_size: ByteSize,
+    /// Bytes that one connection's requests, responses and buffers take.
+    pub max_connection_memory: Option<ByteSize>,
+    /// The same for all connections together. Each shard has an equal part.
+    pub max_memory: Option<ByteSize>,
     /// Time to send the headers of a request, and then as long again for its body.
     pub read_timeout: Period,
     /// How long a connection stays open without a request.
@@ -28,6 +32,8 @@ impl Default for HttpSettings {
         Self {
             max_header_size: ByteSize::kibibytes(16),
             max_body_size: ByteSize::mebibytes(4),
+            max_connection_memory: None,
+            max_memory: None,
             read_timeout: Period::seconds(10),
             // Longer than proxies and client pools keep theirs, so that they close first.
             idle_timeout: Period::seconds(15 * 60),
@@ -51,6 +57,34 @@ impl HttpSettings {
         ];
         check_rules("http", &rules)
     }
+
+    /// Fails if a limit has no room for the largest request.
+    pub fn memory_limits(&self, shard_count: usize) -> Result<MemoryLimits, GatewayError> {
+        let body = self.max_body_size.bytes();
+        let connection = self.max_connection_memory.map(ByteSize::bytes);
+        let connection = connection.unwrap_or(body.saturating_mul(32).max(128 << 20));
+        let shard = self.max_memory.map(|size| size.bytes() / shard_count);
+        let shard = shard.unwrap_or(connection.saturating_mul(2).max((1 << 30) / shard_count));
+        let least = body.saturating_mul(4).max(8 << 20);
+        let rules = [
+            (
+                connection >= least,
+                "max_connection_memory must be at least 8MB, and 4 times http.max_body_size",
+            ),
+            (
+                shard >= least,
+                "max_memory must be at least 8MB, and 4 times http.max_body_size, for each shard",
+            ),
+        ];
+        check_rules("http", &rules).map(|()| MemoryLimits { connection, shard })
+    }
+}
+
+/// In bytes.
+#[derive(Clone, Copy)]
+pub struct MemoryLimits {
+    pub connection: usize,
+    pub shard: usize,
 }
 
 /// The `[sync_request]` section.

@@ -92,9 +92,45 @@ impl Config {
                 "{key} is {period}, too short for any client; a number without a unit is milliseconds"
             );
         }
+        self.check_queues()?;
+        ensure!(
+            self.limits.max_state_memory.is_none_or(|size| size >= ByteSize::kibibytes(64)),
+            "limits.max_state_memory must be at least 64KB; a number without a unit is bytes"
+        );
         self.store.check()?;
         self.http.for_gateway().check()?;
         Ok(self.sync_request.check()?)
+    }
+
+    fn check_queues(&self) -> Result<()> {
+        let (mqtt, second) = (&self.mqtt, Period::seconds(1));
+        ensure!(
+            mqtt.max_mqueue_size.is_none_or(|size| size >= ByteSize::kibibytes(4)),
+            "mqtt.max_mqueue_size must be at least 4KB; leave it out for half of the store's quota"
+        );
+        ensure!(
+            mqtt.max_session_expiry_interval.is_none_or(|cap| cap >= second),
+            "mqtt.max_session_expiry_interval must be at least 1s, or left out for no cap; a number \
+             without a unit is milliseconds"
+        );
+        ensure!(
+            mqtt.shared_backlog_grace.0.is_zero() || mqtt.shared_backlog_grace >= second,
+            "mqtt.shared_backlog_grace must be 0 or at least 1s; a number without a unit is \
+             milliseconds"
+        );
+        // An entry that can match nothing would let the queue that it was meant for lose messages.
+        for entry in &mqtt.never_drop {
+            let is_valid = match entry.strip_prefix("$share/") {
+                Some(group) => !group.is_empty() && !group.contains(['/', '+', '#']),
+                None => !entry.is_empty(),
+            };
+            ensure!(
+                is_valid,
+                "mqtt.never_drop has {entry:?}; write a client id, or a group as $share/<name> \
+                 without its topic filter"
+            );
+        }
+        Ok(())
     }
 
     /// Reads the password, ACL, key and certificate files. What `former` has verified is kept.
@@ -207,6 +243,8 @@ pub struct Http {
     pub tls: Option<TlsSettings>,
     max_header_size: ByteSize,
     max_body_size: ByteSize,
+    max_connection_memory: Option<ByteSize>,
+    max_memory: Option<ByteSize>,
     read_timeout: Period,
     idle_timeout: Period,
     max_concurrent_streams: NonZeroU32,
@@ -221,6 +259,8 @@ impl Default for Http {
             tls: None,
             max_header_size: gateway.max_header_size,
             max_body_size: gateway.max_body_size,
+            max_connection_memory: gateway.max_connection_memory,
+            max_memory: gateway.max_memory,
             read_timeout: gateway.read_timeout,
             idle_timeout: gateway.idle_timeout,
             max_concurrent_streams: gateway.max_concurrent_streams,
@@ -234,6 +274,8 @@ impl Http {
         HttpSettings {
             max_header_size: self.max_header_size,
             max_body_size: self.max_body_size,
+            max_connection_memory: self.max_connection_memory,
+            max_memory: self.max_memory,
             read_timeout: self.read_timeout,
             idle_timeout: self.idle_timeout,
             max_concurrent_streams: self.max_concurrent_streams,

@@ -35,7 +35,7 @@ pub struct Options {
 #[derive(Subcommand)]
 #[command(rename_all = "snake_case")]
 enum Command {
-    /// Show the broker's listeners, clients, traffic and store
+    /// Show the broker's listeners, clients, traffic, memory, store and large queues
     Status,
     /// List the clients, connected or not
     Clients {
@@ -58,6 +58,22 @@ enum Command {
         /// Only those whose filter matches this topic
         #[arg(long, value_name = "TOPIC")]
         matching: Option<String>,
+        #[command(flatten)]
+        paging: Paging,
+    },
+    /// List the shared groups, with the depth and age of their queues
+    Groups {
+        /// Put the groups with the most of this first
+        #[arg(long)]
+        sort: Option<GroupRanking>,
+        /// Only the groups with this name after $share/
+        #[arg(long)]
+        name: Option<String>,
+        #[command(flatten)]
+        paging: Paging,
+    },
+    /// List the stored queues that hold half of mqtt.max_mqueue_size or more
+    LargeQueues {
         #[command(flatten)]
         paging: Paging,
     },
@@ -96,6 +112,26 @@ impl Ranking {
     }
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum GroupRanking {
+    /// Messages that wait
+    Queue,
+    /// Bytes in the store
+    Size,
+    /// How long the oldest message has waited
+    Age,
+}
+
+impl GroupRanking {
+    fn field(self) -> &'static str {
+        match self {
+            Self::Queue => "mqueue_len",
+            Self::Size => "stored_bytes",
+            Self::Age => "age_seconds",
+        }
+    }
+}
+
 #[derive(Args)]
 struct Paging {
     /// Rows on a page, at most 10000
@@ -107,7 +143,7 @@ struct Paging {
 }
 
 impl Paging {
-    fn listing(&self, path: &str, filters: [(&str, Option<&str>); 2]) -> Call {
+    fn listing<const N: usize>(&self, path: &str, filters: [(&str, Option<&str>); N]) -> Call {
         let mut path = format!("{path}?limit={}&page={}", self.limit, self.page);
         path.extend(
             filters.iter().filter_map(|&(key, value)| Some(format!("&{key}={}", encode(value?)))),
@@ -130,6 +166,14 @@ pub fn run(Options { data_dir, json, client_cert, command }: Options) -> Result<
         Command::Subscriptions { client, matching, paging } => {
             let filters = [("clientid", client.as_deref()), ("match_topic", matching.as_deref())];
             (paging.listing("subscriptions", filters), views::subscriptions)
+        }
+        Command::Groups { sort, name, paging } => {
+            let filters =
+                [("sort_by", sort.map(GroupRanking::field)), ("share_group", name.as_deref())];
+            (paging.listing("shared_groups", filters), views::groups)
+        }
+        Command::LargeQueues { paging } => {
+            (paging.listing("large_queues", []), views::large_queues)
         }
         Command::Kick { client_id } => {
             ((Method::DELETE, format!("clients/{}", encode(client_id))), views::kicked)

@@ -42,7 +42,8 @@ pub fn status(answer: &Value) -> String {
     });
     let scheme = if addresses["http"]["tls"] == true { "https" } else { "http" };
     let fullness = if store["full"] == true { "; FULL, refusing persistent publishes" } else { "" };
-    facts([
+    let memory = |name: &str| size(&answer["stats"][format!("state_bytes.{name}")]);
+    let facts = facts([
         ("Node", format!("{}, RingMQ {}", text(&answer["node"]), text(&answer["version"]))),
         ("Process", text(&addresses["pid"])),
         ("Uptime", clock_time(answer["uptime_seconds"].as_f64().unwrap_or_default() as u64)),
@@ -67,11 +68,54 @@ pub fn status(answer: &Value) -> String {
                 requests("inflight_requests")
             ),
         ),
+        ("State memory", format!("{} of {}", memory("count"), memory("limit"))),
         (
             "Store",
             format!("{} of {}{fullness}", size(&store["size_bytes"]), size(&store["quota_bytes"])),
         ),
-    ])
+        ("Large queues", text(&answer["large_queue_count"])),
+    ]);
+    match rows(&answer["large_queues"]).count() {
+        0 => facts,
+        count if answer["large_queue_count"] == count => {
+            format!("{facts}\n{}", queue_table(&answer["large_queues"]))
+        }
+        _ => format!(
+            "{facts}\n{}There are more: see `ringmq ctl large_queues`.\n",
+            queue_table(&answer["large_queues"])
+        ),
+    }
+}
+
+pub fn large_queues(answer: &Value) -> String {
+    queue_table(&answer["data"]) + &further_pages(answer)
+}
+
+fn queue_table(queues: &Value) -> String {
+    let cells = rows(queues).map(|queue| {
+        let publishes = if queue["refusing"] == true { "REFUSED" } else { "accepted" };
+        [text(&queue["name"]), text(&queue["kind"]), size(&queue["stored_bytes"]), publishes.into()]
+    });
+    table(iter::once(["QUEUE", "KIND", "STORED", "PUBLISHES"].map(String::from)).chain(cells))
+}
+
+pub fn groups(answer: &Value) -> String {
+    let time = |seconds: &Value| seconds.as_f64().map_or("-".into(), |it| clock_time(it as u64));
+    let headings =
+        ["GROUP", "MEMBERS", "ONLINE", "QUEUED", "IN FLIGHT", "STORED", "AGE", "ENDS IN"];
+    let cells = rows(&answer["data"]).map(|group| {
+        [
+            text(&group["subscription"]),
+            text(&group["members_cnt"]),
+            text(&group["online_cnt"]),
+            text(&group["mqueue_len"]),
+            text(&group["inflight_cnt"]),
+            size(&group["stored_bytes"]),
+            time(&group["age_seconds"]),
+            time(&group["ends_in_seconds"]),
+        ]
+    });
+    table(iter::once(headings.map(String::from)).chain(cells)) + &further_pages(answer)
 }
 
 pub fn clients(answer: &Value) -> String {

@@ -17,6 +17,7 @@ use crate::config::{Config, Source};
 /// One reload.
 struct Reload<'a> {
     runtime: &'a Runtime,
+    gateway: &'a Gateway,
     /// The settings in force.
     config: &'a mut Config,
     not_applied: Vec<String>,
@@ -29,7 +30,7 @@ pub fn run(
     runtime: &Runtime,
     gateway: &Gateway,
 ) -> Result<(), String> {
-    let mut reload = Reload { runtime, config, not_applied: Vec::new() };
+    let mut reload = Reload { runtime, gateway, config, not_applied: Vec::new() };
     let has_new_settings = reload.apply_settings(source).unwrap_or_else(|fault| {
         reload.not_applied.push(format!("the configuration: {fault:#}"));
         false
@@ -52,9 +53,12 @@ impl Reload<'_> {
         if next == *self.config {
             return Ok(false);
         }
-        self.runtime
-            .control()
-            .reload(next.load_access(self.runtime.control().access().policy())?)?;
+        let control = self.runtime.control();
+        control.reload(next.load_access(control.access().policy())?)?;
+        if next.mqtt != self.config.mqtt {
+            control.reload_mqtt(&next.mqtt)?;
+            self.gateway.reload_mqtt(&next.mqtt);
+        }
         *self.config = next;
         Ok(true)
     }

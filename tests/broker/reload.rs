@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::authentication::{PASSWORDS, as_user, with_passwords};
-use crate::support::{Broker, Login, Message, assert_contains, open_socket};
+use crate::support::{Broker, Login, Message, assert_contains, open_socket, park, wait_until};
 
 pub fn only(user: &str) -> &'static str {
     PASSWORDS.lines().find(|line| line.starts_with(user)).unwrap()
@@ -189,4 +189,44 @@ fn a_bad_certificate_does_not_keep_a_deleted_user_in() {
     assert_contains(&broker.ctl(&["reload"]).failure(), "own.pem");
     bob.expect_disconnect(ReasonCode::NOT_AUTHORIZED);
     broker.ctl(&["status"]).success();
+}
+
+#[test]
+fn queue_limits_need_no_restart() {
+    let broker = Broker::launcher().config("").start();
+    let _client = broker.connect("client");
+    broker.write(
+        "ringmq.toml",
+        "[mqtt]\nmax_mqueue_size = '1MB'\nfull_queue = 'drop_oldest'\nnever_drop = ['a', '$share/g']\n\
+         max_mqueue_len = 7\nmax_client_queue_size = '2MB'\nmax_total_queue_size = '9MB'\n\
+         slow_reader_grace = '1s'\nshared_backlog_grace = '1h'\nmax_session_expiry_interval = '1d'",
+    );
+    broker.ctl(&["reload"]).success();
+    assert_eq!(broker.http().get("/api/v5/clients/client").json()["mqueue_max"], 7);
+}
+
+#[test]
+fn a_reloaded_limit_is_in_force_on_every_shard_when_the_reload_returns() {
+    let broker = Broker::launcher().config("").start();
+    let ids = Vec::from_iter((0..16).map(|number| format!("sleeper-{number}")));
+    ids.iter().for_each(|id| park(&broker.client(id).persistent(), "t"));
+    let mut publisher = broker.connect("publisher");
+    broker.write("ringmq.toml", "mqtt.max_mqueue_len = 2");
+    broker.ctl(&["reload"]).success();
+    (0..5).for_each(|_| publisher.publish(Message::new("t", "")));
+    for id in &ids {
+        assert_eq!(broker.http().get(&format!("/api/v5/clients/{id}")).json()["mqueue_len"], 2);
+    }
+}
+
+#[test]
+fn a_reload_to_drop_oldest_lets_the_publishers_of_a_full_queue_go_on() {
+    let broker = Broker::launcher().config("mqtt.max_mqueue_size = '256KB'").start();
+    park(&broker.client("forgotten").persistent(), "t");
+    let mut publisher = broker.connect("publisher");
+    let mut publish = || publisher.try_publish(Message::new("t", [0; 20_000]));
+    assert!((0..200).any(|_| publish() == ReasonCode::QUOTA_EXCEEDED));
+    broker.write("ringmq.toml", "[mqtt]\nmax_mqueue_size = '256KB'\nfull_queue = 'drop_oldest'");
+    broker.ctl(&["reload"]).success();
+    wait_until("a publish to be accepted", || publish() == ReasonCode::SUCCESS);
 }

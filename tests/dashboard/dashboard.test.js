@@ -91,6 +91,28 @@ test("the overview plots what the broker does", async () => {
   }
 });
 
+test("the overview names a large queue and shows a group's backlog", async () => {
+  const group = `$share/<img src=x>/jobs`;
+  await see(".tile", /^State memory.*of [1-9]/);
+  const worker = await broker.connect("worker", { clean: false, properties: { sessionExpiryInterval: 3600 } });
+  await worker.subscribeAsync(group, { qos: 1 });
+  await worker.endAsync();
+  try {
+    const publish = () => device.publishAsync("jobs", "x".repeat(20000), { qos: 1 });
+    for (let count = 0; count < 8; count++) await publish();
+    await see("#group-rows tr", `${group}0 of 1 online8`);
+    await see("#large-queue-rows tr", /jobs.*Accepted$/);
+    await assert.rejects(async () => {
+      for (let count = 0; count < 200; count++) await publish();
+    }, /Quota exceeded/);
+    await see("#large-queue-rows tr", /jobs.*Refused$/);
+  } finally {
+    await page.evaluate(async () => (await import("./dashboard/api.js")).call("DELETE", "clients/worker"));
+  }
+  await page.locator("#groups").waitFor({ state: "hidden" });
+  await page.locator("#large-queues").waitFor({ state: "hidden" });
+});
+
 test("clients are paged, searched and ranked", async () => {
   const sleeper = await broker.connect("sleeper", { clean: false, properties: { sessionExpiryInterval: 3600 } });
   await sleeper.subscribeAsync("news", { qos: 1 });

@@ -14,7 +14,7 @@ export async function startBroker() {
   if (!process.env.RINGMQ) throw new Error("set RINGMQ to the path of the ringmq binary");
   const directory = mkdtempSync(join(tmpdir(), "ringmq-dashboard-"));
   const options = ["--mqtt", "127.0.0.1:0", "--http", "127.0.0.1:0", "--data-dir", directory];
-  const child = spawn(resolve(process.env.RINGMQ), ["serve", ...options, "--set", "mqtt.subscription_message_filter=enable"], {
+  const child = spawn(resolve(process.env.RINGMQ), ["serve", ...options, "--set", "mqtt.subscription_message_filter=enable", "--set", "mqtt.max_mqueue_size=256KB"], {
     stdio: ["ignore", "ignore", "inherit"],
   });
   const exited = once(child, "exit");

@@ -71,7 +71,9 @@ fn every_route_asks_for_its_role_and_its_scope() {
         }
         let scope = match () {
             () if has(&["/publish", "/request"]) => "publish",
-            () if has(&["/clients", "/subscriptions", "/retainer"]) => "connections",
+            () if has(&["/clients", "/subscriptions", "/retainer", "_groups", "_queues"]) => {
+                "connections"
+            }
             () if has(&["/config", "/reload"]) => "system",
             () => "monitoring",
         };
@@ -92,7 +94,7 @@ fn every_route_asks_for_its_role_and_its_scope() {
             }
         }
     }
-    assert_eq!(route_count, 22);
+    assert_eq!(route_count, 24);
 }
 
 #[test]

@@ -107,6 +107,15 @@ pub fn assert_fails(response: Response, status: u16, code: &str) -> Value {
     body
 }
 
+/// A series of Prometheus's page, by its name after `ringmq_`.
+#[track_caller]
+pub fn sample(broker: &Broker, series: &str) -> f64 {
+    let (text, start) =
+        (broker.http().get("/api/v5/prometheus/stats").body, format!("ringmq_{series} "));
+    let value = text.lines().find_map(|line| line.strip_prefix(&start));
+    value.unwrap_or_else(|| panic!("{series} is missing from:\n{text}")).parse().unwrap()
+}
+
 /// A counter or gauge of sync requests, by its name after `sync_request.`.
 pub fn number(broker: &Broker, name: &str) -> u64 {
     let status = broker.http().get("/api/v5/plugin_api/emqx_sync_request/status").json();

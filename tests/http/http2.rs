@@ -8,7 +8,8 @@ use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use serde_json::Value;
 
 use crate::calls::*;
-use crate::support::{Broker, Response, Transport, open_socket};
+use crate::memory::{MEGABYTE, assert_given_back, held};
+use crate::support::{Broker, Response, Transport, assert_contains, open_socket, wait_until};
 
 const DATA: u8 = 0;
 const HEADERS: u8 = 1;
@@ -204,4 +205,61 @@ fn under_tls_the_client_chooses_the_protocol() {
     old.write_all(broker.http().request("POST", REQUEST, &ask.0.to_string()).as_bytes()).unwrap();
     echo(&mut device);
     assert_eq!(payload_of(&Response::read(&mut BufReader::new(old)).json()), "1");
+}
+
+fn with_small_connections() -> Broker {
+    Broker::launcher().set("http.max_connection_memory=8MB").set("http.max_body_size=1MB").start()
+}
+
+#[test]
+fn one_connections_waiting_calls_are_limited_and_others_are_served() {
+    let broker = with_small_connections();
+    let mut device = device(&broker, "d");
+    let mut client = Http2::connect(&broker);
+    let mut count = 0;
+    while broker.metric("http.refused.memory_full") == 0 {
+        client.ask(&Ask::new("nobody", "1").patient().with("payload", "x".repeat(60_000)));
+        client.flush();
+        count += 1;
+        wait_until("it to wait or be refused", || {
+            number(&broker, "inflight_requests") + number(&broker, "requests.failed") == count
+        });
+    }
+    assert!((90..=105).contains(&count), "{count}");
+    let (_, refusal) = client.answer();
+    assert_eq!(refusal["code"], "TOO_MANY_REQUESTS");
+    assert_contains(refusal["message"].as_str().unwrap(), "http.max_connection_memory");
+
+    let call = Ask::new("d", "1").send(&broker);
+    echo(&mut device);
+    assert_eq!(call.reply(), "1");
+    drop(client);
+    assert_given_back(&broker);
+}
+
+#[test]
+fn replies_that_a_caller_gives_no_window_for_are_limited() {
+    let broker = with_small_connections();
+    let mut device = device(&broker, "d");
+    let mut client = Http2::connect(&broker);
+    // SETTINGS_INITIAL_WINDOW_SIZE
+    let window = |size: u32| [&[0, 4], &size.to_be_bytes()[..]].concat();
+    client.queue(SETTINGS, 0, 0, &window(0));
+    (0..200).for_each(|id| _ = client.ask(&Ask::new("d", &id.to_string())));
+    client.flush();
+    for request in Vec::from_iter((0..200).map(|_| device.receive())) {
+        device.publish(reply_to(&request, "x".repeat(60_000)));
+    }
+    wait_for_inflight(&broker, 0);
+    assert!((6.0..8.0).contains(&(held(&broker) / MEGABYTE)), "{}", held(&broker));
+
+    client.queue(SETTINGS, 0, 0, &window(1 << 20));
+    let answers = Vec::from_iter((0..200).map(|_| client.answer().1));
+    let (whole, lost): (Vec<_>, Vec<_>) = answers.iter().partition(|answer| answer["code"] == "OK");
+    assert!((70..=92).contains(&whole.len()), "{}", whole.len());
+    assert!(whole.iter().all(|answer| payload_of(answer).len() == 60_000));
+    let cause = "The device replied, but http.max_connection_memory had no room for the reply.";
+    assert!(lost.iter().all(|answer| answer["message"] == cause));
+    drop(client);
+    assert_given_back(&broker);
 }

@@ -212,3 +212,18 @@ fn subscriptions_show_their_expression_and_are_found_by_each_filter() {
     let shared = broker.http().get("/api/v5/subscriptions?match_topic=$share/g/s");
     assert_eq!(assert_fails(shared, 400, "INVALID_PARAMETER")["message"], "match_topic_invalid");
 }
+
+#[test]
+fn a_long_bulk_kick_ends_every_session_unless_an_item_is_no_id() {
+    let broker = Broker::start();
+    let mut ids = Vec::from_iter((0..20_000).map(|number| json!(format!("c{number}"))));
+    for id in ids.iter().step_by(999) {
+        park(&broker.client(id.as_str().unwrap()).persistent(), "t");
+    }
+    let kick = |ids: &[Value]| broker.http().post("/api/v5/clients/kickout/bulk", &json!(ids));
+    ids.push(json!(7));
+    assert_fails(kick(&ids), 400, "BAD_REQUEST");
+    assert_eq!(column(&broker, "clients", "clientid").len(), 21);
+    assert_eq!(kick(&ids[..20_000]).status, 204);
+    assert!(column(&broker.crash().start(), "clients", "clientid").is_empty());
+}

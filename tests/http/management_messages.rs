@@ -3,7 +3,7 @@
 use ringmq_codec::{PropertyId, QoS};
 use serde_json::{Value, json};
 
-use crate::calls::assert_fails;
+use crate::calls::{assert_fails, sample};
 use crate::management_clients::{assert_includes, column};
 use crate::support::{Broker, Message, Response, assert_contains, park, wait_for, wait_until};
 
@@ -168,4 +168,77 @@ fn retained_messages_are_paged_filtered_and_cleared() {
 
     assert_eq!(broker.http().call("DELETE", RETAINED, "").status, 204);
     assert_eq!(broker.crash().start().http().get(RETAINED).json()["meta"]["count"], 0);
+}
+
+#[test]
+fn a_bulk_is_spread_over_many_turns_and_a_hang_up_does_not_cut_it_short() {
+    let broker = Broker::launcher().shards(1).start();
+    let mut subscriber = broker.connect("subscriber");
+    subscriber.subscribe("t");
+    let payloads = Vec::from_iter((0..9999).map(|number| number.to_string()).chain(["end".into()]));
+    let messages = Value::from_iter(
+        payloads.iter().map(|payload| json!({"topic": "t", "payload": payload, "retain": true})),
+    );
+    let call = broker.http().send("POST", "/api/v5/publish/bulk", &messages.to_string());
+    assert_eq!(subscriber.receive().text(), "0");
+    drop(call);
+    assert_eq!(subscriber.receive_until_end(), payloads[1..9999]);
+    // A turn makes at most one commit.
+    wait_until("a commit for each slice", || sample(&broker, "store_commits_total") >= 50.0);
+}
+
+#[test]
+fn a_bulk_names_its_bad_item_and_cannot_swell() {
+    let broker = Broker::start();
+    let fault = |response| assert_fails(response, 400, "BAD_REQUEST")["message"].to_string();
+    let good = json!({"topic": "t", "payload": ""});
+    let mistyped = json!({"topic": "t", "payload": "", "retain": 1});
+    assert_contains(&fault(bulk(&broker, [good.clone(), mistyped])), "[1]: retain: invalid type");
+    assert_contains(&fault(broker.http().post("/api/v5/publish/bulk", &good)), "JSON array");
+
+    let with = |user_properties| json!({"topic": "t", "payload": "", "properties": {"user_properties": user_properties}});
+    let megabyte = with(json!({"n".repeat(995): vec![""; 1000]}));
+    assert_eq!(bulk(&broker, vec![megabyte.clone(); 4]).status, 202);
+    assert_contains(&fault(bulk(&broker, vec![megabyte; 5])), "http.max_body_size");
+    let countless = with(json!({"n": vec![""; 100_000]}));
+    assert_contains(&fault(publish(&broker, countless)), "more than 16384 user properties");
+}
+
+#[test]
+fn retained_messages_of_all_shards_are_found_and_listed_in_order() {
+    let broker = Broker::start();
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut topics = Vec::from_iter((0..3000).map(|number| {
+        let length = if number % 100 == 0 { 20_000 } else { 8 };
+        String::from_iter((0..length).map(|_| random.alphanumeric())) + ["/a", "/b"][number % 2]
+    }));
+    let retained = |topic| json!({"topic": topic, "payload": "x", "qos": 1, "retain": true});
+    assert_eq!(bulk(&broker, topics.iter().map(retained)).status, 202);
+    for topic in topics.split_off(2980) {
+        let path = format!("/api/v5/mqtt/retainer/message/{}", topic.replace('/', "%2F"));
+        assert_eq!(broker.http().get(&path).json()["topic"], topic);
+        assert_eq!(broker.http().call("DELETE", &path, "").status, 204);
+    }
+    topics.sort();
+    let listed = |query: &str| column(&broker, &format!("mqtt/retainer/messages?{query}"), "topic");
+    assert_eq!(listed("limit=10000"), topics);
+    assert_eq!(listed("limit=7&page=400"), topics[2793..2800]);
+    topics.retain(|topic| topic.ends_with("/b"));
+    assert_eq!(listed("limit=10000&topic=%2B/b"), topics);
+}
+
+#[test]
+fn at_the_state_memory_limit_only_a_new_retained_message_is_refused() {
+    let broker = Broker::launcher().set("limits.max_state_memory=1MB").start();
+    let message = |number: usize, retain| json!({"topic": format!("t/{number}"), "payload": "x".repeat(20_000), "qos": 1, "retain": retain});
+    let mut responses = (0..200).map(|number| publish(&broker, message(number, true)));
+    let refusal = responses.find(|response| response.status != 202).expect("the limit is reached");
+    let expected = json!({"reason_code": 151, "message": "memory_full"});
+    assert_eq!((refusal.status, refusal.json()), (503, expected));
+    broker.wait_for_log("cannot be retained within limits.max_state_memory");
+    assert_eq!(publish(&broker, message(0, false)).status, 202);
+    assert!((100_000.0..1_100_000.0).contains(&sample(&broker, "state_bytes")));
+
+    assert_eq!(broker.http().call("DELETE", RETAINED, "").status, 204);
+    wait_until("room again", || publish(&broker, message(0, true)).status == 202);
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::json;
 
-use crate::calls::{Ask, device, echo};
+use crate::calls::{Ask, device, echo, sample};
 use crate::management_clients::assert_includes;
 use crate::support::{Broker, Client, Http, Message, assert_contains};
 
@@ -137,4 +137,18 @@ fn the_dashboard_is_served_under_a_strict_policy() {
     );
     assert_contains(&page.body, "dashboard/main.js");
     assert_contains(&http.get("/dashboard/main.js").headers["content-type"], "text/javascript");
+}
+
+#[test]
+fn the_state_memory_limit_is_shown_and_by_default_is_at_most_half_of_the_machine() {
+    let broker = Broker::launcher().set("limits.max_state_memory=3MB").start();
+    assert_contains(&broker.log(), "may take 3MB (limits.max_state_memory)");
+    assert_contains(&broker.ctl(&["status"]).success(), " of 3.0MB\n");
+    assert_eq!(broker.http().get("/api/v5/overview").json()["stats"]["state_bytes.limit"], 3 << 20);
+
+    let meminfo = std::fs::read_to_string("/proc/meminfo").unwrap();
+    let kibibytes: f64 = meminfo.split_whitespace().nth(1).unwrap().parse().unwrap();
+    let broker = Broker::start();
+    assert!((1e7..=kibibytes * 512.0).contains(&sample(&broker, "state_limit_bytes")));
+    assert!(!broker.log().contains("cannot read"));
 }

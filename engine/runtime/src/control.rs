@@ -9,8 +9,9 @@ use std::{
 };
 
 use futures_channel::oneshot;
+use futures_lite::future::block_on;
 use ringmq_broker::{Shard, Topology};
-use ringmq_model::{Call, MqttSettings, Outcome, ShardId};
+use ringmq_model::{ByteSize, Call, MqttSettings, Outcome, ShardId, ShardSet};
 use ringmq_store::StoreHandle;
 
 use crate::{
@@ -28,8 +29,10 @@ const POOL_WAITING_MAX: usize = 2048;
 
 pub(crate) struct Shared {
     pub topology: Topology,
+    /// As at the start. Only the shards have what a reload changed.
     pub settings: MqttSettings,
     pub limits: LimitSettings,
+    pub state_memory_max: ByteSize,
     /// Each listener's port as bound.
     pub ports: Vec<u16>,
     pub clock: Clock,
@@ -111,6 +114,20 @@ impl Control {
         self.0.reload_count.fetch_add(1, Ordering::Release);
         self.0.mailboxes.iter().for_each(|mailbox| mailbox.doorbell.ring());
         Ok(())
+    }
+
+    /// Blocks until every shard has `settings`, so no shard's thread may call it.
+    pub fn reload_mqtt(&self, settings: &MqttSettings) -> Result<(), Stopped> {
+        let visits = ShardSet::first(self.topology().shard_count()).iter().map(|id| {
+            let settings = settings.clone();
+            self.visit(id, move |shard| shard.handle_settings(settings))
+        });
+        Vec::from_iter(visits).into_iter().try_for_each(block_on)
+    }
+
+    /// `limits.max_state_memory`, or what stands for it if it is unset.
+    pub fn state_memory_max(&self) -> ByteSize {
+        self.0.state_memory_max
     }
 
     /// The listeners and the policy in force.

@@ -72,7 +72,7 @@ impl Runtime {
             policy: shared.access().policy.clone(),
             has_certificate_users: shared.access().has_certificate_users(),
             node_name,
-            state_bytes_max: u64::MAX,
+            state_bytes_max: shared.state_memory_max.0,
             store_bytes_max: shared.store.stats().quota,
             tuning: Tuning::default(),
         };
@@ -175,6 +175,7 @@ fn share(
     Ok(Shared {
         topology: Topology::new(shard_count, u64::from_ne_bytes(random_bytes())),
         settings,
+        state_memory_max: limits.state_memory(),
         limits,
         ports: addresses.iter().map(SocketAddr::port).collect(),
         clock,

@@ -7,6 +7,7 @@ use std::{
 use ringmq_model::ByteSize;
 use ringmq_transport::TlsSettings;
 use serde::{Deserialize, Serialize};
+use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
 /// One `[[listeners]]` table: a port for MQTT.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,6 +75,32 @@ pub struct LimitSettings {
     pub max_handshake_memory: ByteSize,
     /// Open HTTP connections. Further ones wait.
     pub max_http_connections: NonZeroUsize,
+    /// Bytes that sessions, subscriptions and retained messages take in memory together.
+    pub max_state_memory: Option<ByteSize>,
+}
+
+impl LimitSettings {
+    /// `max_state_memory`, which unset is half of the memory that the process may use.
+    pub(crate) fn state_memory(&self) -> ByteSize {
+        self.max_state_memory.unwrap_or_else(|| match usable_memory() {
+            Some(bytes) => ByteSize::mebibytes((bytes / 2) >> 20),
+            None => {
+                tracing::warn!("cannot read /proc/meminfo; set limits.max_state_memory");
+                ByteSize::mebibytes(1024)
+            }
+        })
+    }
+}
+
+/// The machine's memory, or the lowest limit of the process's cgroup and of those above it.
+fn usable_memory() -> Option<u64> {
+    let (mut system, pid) = (System::new().ok()?, Pid::from_u32(std::process::id()));
+    system.refresh_memory();
+    let nothing = ProcessRefreshKind::nothing().without_tasks();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, nothing);
+    let cgroup = system.process(pid).and_then(Process::cgroup_limits);
+    let sizes = cgroup.map(|limits| limits.total_memory).into_iter().chain([system.total_memory()]);
+    sizes.filter(|&bytes| bytes > 0).min()
 }
 
 impl Default for LimitSettings {
@@ -84,6 +111,7 @@ impl Default for LimitSettings {
             max_handshakes: const { NonZeroUsize::new(32_768).unwrap() },
             max_handshake_memory: ByteSize::mebibytes(256),
             max_http_connections: const { NonZeroUsize::new(100_000).unwrap() },
+            max_state_memory: None,
         }
     }
 }

@@ -3,7 +3,6 @@
 use std::convert::Infallible;
 use std::rc::Rc;
 
-use bytes::Bytes;
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::header::{ALLOW, AUTHORIZATION, CONTENT_TYPE, HeaderValue, ORIGIN};
@@ -11,16 +10,23 @@ use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode};
 use percent_encoding::percent_decode_str;
 
-use super::body::read_body;
+use super::body::{RequestBody, ResponseBody, read_body};
 use super::connection::Connection;
 use super::route::{Handler, Handling};
 use super::{ApiError, Exchange, Reply, Route};
 use crate::auth::{Access, Caller};
+use crate::memory::Purpose;
 use crate::routes::ROUTES;
 use crate::sync_request;
 
 /// Bytes in the body of a caller without credentials, which can only be a login.
 const OPEN_BODY_SIZE_MAX: usize = 4096;
+/// What a request takes without its body: its future, and its state in hyper.
+const REQUEST_SIZE: usize = 2 << 10;
+/// A place in a map of headers.
+const HEADER_SIZE: usize = 112;
+/// A smaller response is never refused.
+const SMALL_RESPONSE_SIZE: usize = 4 << 10;
 
 /// What is left of a request once its head is read. The sync request is the one that is not boxed.
 enum Work {
@@ -42,23 +48,28 @@ impl Drop for Underway {
 pub fn dispatch(
     connection: Rc<Connection>,
     request: Request<Incoming>,
-) -> impl Future<Output = Result<Response<Full<Bytes>>, Infallible>> + use<> {
+) -> impl Future<Output = Result<Response<Full<ResponseBody>>, Infallible>> + use<> {
     connection.watch.note_request_start();
     let (head, body) = request.into_parts();
     let (caller, work) = route(&connection, &head, body);
+    // The path and the query are kept as they came, and parsed.
+    let target_size = 2 * head.uri.path_and_query().map_or(0, |target| target.as_str().len());
+    let own_size = REQUEST_SIZE + target_size + HEADER_SIZE * head.headers.capacity();
+    let mut charge = connection.account.charge(own_size);
     let underway = Underway(connection);
+    let is_get = head.method == Method::GET;
     let is_head = head.method == Method::HEAD;
     // The headers point into the read buffer, which a waiting call must not keep.
     let mut headers = head.headers;
     headers.clear();
     async move {
         let underway = underway;
+        let Connection { worker, account, peer, .. } = &*underway.0;
         let answer = match work {
             Work::SyncRequest(body) => {
-                let worker = &underway.0.worker;
                 let size_max = worker.gateway.options.http.max_body_size.bytes();
-                let body = read_body(worker, body, size_max).await;
-                let answer = sync_request::handle(worker, body.as_deref());
+                let body = read_body(worker, account, body, size_max).await;
+                let answer = sync_request::handle(worker, account, body.as_deref());
                 drop(body);
                 answer.await
             }
@@ -66,9 +77,17 @@ pub fn dispatch(
             Work::NoRoute(reply) => Ok(reply),
             Work::Refused(error) => Err(error),
         };
-        let reply =
-            answer.unwrap_or_else(|error| underway.0.worker.fail(underway.0.peer, caller, error));
-        Ok(if is_head { reply.without_body() } else { reply }.into_response(headers))
+        // Other calls have had an effect by now, so they look for room themselves.
+        let answer = answer.and_then(|reply| {
+            if is_get && reply.size() > SMALL_RESPONSE_SIZE {
+                account.check_room(reply.size(), Purpose::Response)?;
+            }
+            Ok(reply)
+        });
+        let reply = answer.unwrap_or_else(|error| worker.fail(*peer, caller, error));
+        let reply = if is_head { reply.without_body() } else { reply };
+        charge.set(own_size + reply.size());
+        Ok(reply.into_response(headers, charge))
     }
 }
 
@@ -84,6 +103,9 @@ fn route(connection: &Connection, head: &Parts, body: Incoming) -> (Caller, Work
     let now = worker.local.clocks().steady;
     match worker.gateway.authenticator.authorize(route.access, credentials, now) {
         Ok(caller) => {
+            if route.access != Access::Open {
+                connection.account.note_authenticated();
+            }
             let work = work_of(connection, caller, route, parameter, head, body);
             (caller, work.unwrap_or_else(Work::Refused))
         }
@@ -112,14 +134,15 @@ fn work_of(
         caller,
         parameter: parameter.map_err(|_| ApiError::bad_request("The path is not UTF-8."))?.into(),
         query: head.uri.query().unwrap_or_default().into(),
-        body: Bytes::new(),
+        body: RequestBody::default(),
+        account: connection.account.clone(),
     };
     let size_max = match route.access {
         Access::Open => OPEN_BODY_SIZE_MAX,
         _ => worker.gateway.options.http.max_body_size.bytes(),
     };
     Ok(Work::Other(Box::pin(async move {
-        exchange.body = read_body(&exchange.worker, body, size_max).await?;
+        exchange.body = read_body(&exchange.worker, &exchange.account, body, size_max).await?;
         handler(exchange).await
     })))
 }

@@ -1,15 +1,20 @@
 use std::net::SocketAddr;
 use std::rc::Rc;
 
-use bytes::Bytes;
-use ringmq_model::Timestamp;
-use ringmq_runtime::Control;
+use ringmq_broker::Shard;
+use ringmq_model::{ShardId, Timestamp};
+use ringmq_runtime::{Control, Stopped};
 use serde::Deserialize;
 
+use super::body::RequestBody;
 use super::json;
 use crate::auth::Caller;
 use crate::gateway::Worker;
+use crate::memory::Account;
 use crate::{ApiError, Gateway};
+
+/// About the microseconds of one long visit, and of taking up what it brings.
+const LONG_VISIT_WORK: usize = 256;
 
 /// A request that its route admits, as the handler gets it.
 pub struct Exchange {
@@ -19,7 +24,8 @@ pub struct Exchange {
     /// What stands for the `{...}` in the route's path, decoded.
     pub parameter: String,
     pub query: String,
-    pub body: Bytes,
+    pub body: RequestBody,
+    pub account: Rc<Account>,
 }
 
 impl Exchange {
@@ -29,6 +35,17 @@ impl Exchange {
 
     pub fn control(&self) -> &Control {
         self.worker.local.control()
+    }
+
+    /// For a slice of a loop over a shard's tables. However many calls want one, they take turns.
+    pub async fn visit_at_length<T: Send + 'static>(
+        &self,
+        shard: ShardId,
+        look: impl FnOnce(&mut Shard) -> T + Send + 'static,
+    ) -> Result<T, Stopped> {
+        let _only_one = self.worker.long_visit.lock().await;
+        self.worker.local.spend(LONG_VISIT_WORK).await;
+        self.control().visit(shard, look).await
     }
 
     pub fn now(&self) -> Timestamp {

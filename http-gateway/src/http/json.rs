@@ -8,6 +8,8 @@ use std::marker::PhantomData;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
+use serde_json::value::RawValue;
+
 use crate::ApiError;
 
 const NOT_JSON: &str = "Invalid json message received";
@@ -23,6 +25,48 @@ pub fn refusal(error: &serde_json::Error, explanation: &impl Display) -> ApiErro
         ApiError::bad_request(explanation.to_string())
     } else {
         ApiError::bad_request(NOT_JSON)
+    }
+}
+
+/// The items of a body that is a JSON array. serde_json reads an array only in one go, and a long
+/// one has to be read over several turns.
+pub struct Items<'a> {
+    /// `None` after the closing bracket.
+    rest: Option<&'a [u8]>,
+    count: usize,
+}
+
+impl<'a> Items<'a> {
+    pub fn of(body: &'a [u8]) -> Result<Self, ApiError> {
+        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii();
+        match body {
+            [b'[', inside @ .., b']'] => {
+                Ok(Self { rest: Some(inside).filter(|it| !it.trim_ascii().is_empty()), count: 0 })
+            }
+            [b'[', ..] => Err(ApiError::bad_request(NOT_JSON)),
+            _ => Err(ApiError::bad_request("The request body must be a JSON array.")),
+        }
+    }
+
+    /// The next item, and the length of its text.
+    pub fn read<T: Deserialize<'a>>(&mut self) -> Result<Option<(T, usize)>, ApiError> {
+        let Some(rest) = self.rest else { return Ok(None) };
+        let mut values = serde_json::Deserializer::from_slice(rest).into_iter::<&RawValue>();
+        let text =
+            values.next().and_then(Result::ok).ok_or_else(|| ApiError::bad_request(NOT_JSON))?;
+        self.rest = match rest[values.byte_offset()..].trim_ascii_start() {
+            [] => None,
+            [b',', rest @ ..] => Some(rest),
+            _ => return Err(ApiError::bad_request(NOT_JSON)),
+        };
+        let item = serde_path_to_error::deserialize(text).map_err(|error| {
+            // Its line and column would count from the start of the item.
+            let cause = error.to_string();
+            let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
+            refusal(error.inner(), &format_args!("[{}]: {cause}", self.count))
+        })?;
+        self.count += 1;
+        Ok(Some((item, values.byte_offset())))
     }
 }
 
@@ -95,5 +139,28 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for LooseVisitor<T> {
 
     fn visit_map<A: MapAccess<'de>>(self, entries: A) -> Result<Self::Value, A::Error> {
         T::deserialize(MapAccessDeserializer::new(entries)).map(Loose::Object)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::Value;
+
+    use super::*;
+
+    fn read_all(body: &str) -> Result<Vec<Value>, ApiError> {
+        let mut items = Items::of(body.as_bytes())?;
+        std::iter::from_fn(|| items.read().transpose()).map(|item| Ok(item?.0)).collect()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(5000))]
+        #[test]
+        fn an_array_reads_item_by_item_as_it_does_in_one_go(
+            body in r#" ?\[?(,|,| |1|null|"a,\]"|\{\}|\[|\]){0,6}\]? ?"#
+        ) {
+            prop_assert_eq!(read_all(&body).ok(), serde_json::from_str(&body).ok());
+        }
     }
 }

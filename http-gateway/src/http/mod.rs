@@ -5,6 +5,7 @@ mod connection;
 mod dispatch;
 mod exchange;
 pub mod json;
+mod json_list;
 pub mod openapi;
 mod reply;
 mod route;
@@ -14,5 +15,11 @@ mod watch;
 
 pub use connection::serve;
 pub use exchange::Exchange;
+pub use json_list::JsonList;
 pub use reply::{Answer, ApiError, Headers, Reply, header};
 pub use route::Route;
+
+/// About the microseconds that it takes to read or write one JSON value of `size` bytes.
+pub fn json_work(size: usize) -> usize {
+    1 + size / 256
+}

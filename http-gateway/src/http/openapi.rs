@@ -5,9 +5,9 @@ use std::sync::LazyLock;
 use hyper::StatusCode;
 use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
-use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
+use super::reply::JSON;
 use super::route::{Content, Describe};
 use super::{Answer, ApiError, Exchange, Reply, Route};
 use crate::VERSION;
@@ -15,9 +15,8 @@ use crate::auth::Access;
 use crate::routes::ROUTES;
 
 pub async fn get(_: Exchange) -> Answer {
-    static DOCUMENT: LazyLock<Option<Box<RawValue>>> =
-        LazyLock::new(|| to_raw_value(&document()).ok());
-    Ok(Reply::json(&*DOCUMENT))
+    static DOCUMENT: LazyLock<String> = LazyLock::new(|| document().to_string());
+    Ok(Reply::new(&JSON, DOCUMENT.as_str()))
 }
 
 fn document() -> Value {

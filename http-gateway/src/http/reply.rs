@@ -14,6 +14,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
 
+use super::body::ResponseBody;
+use crate::memory::Charge;
 use crate::refusals::Refusal;
 
 pub type Answer = Result<Reply, ApiError>;
@@ -27,18 +29,39 @@ pub const fn header(name: &'static str, value: &'static str) -> (HeaderName, Hea
 /// A smaller body is cheaper to copy than to send from where it is.
 const SPLICED_BODY_SIZE_MIN: usize = 4 << 10;
 
-static JSON: Headers<1> = [header("content-type", "application/json")];
+pub(super) static JSON: Headers<1> = [header("content-type", "application/json")];
 static TEXT: Headers<1> = [header("content-type", "text/plain; charset=utf-8")];
 
 pub struct Reply {
     status: StatusCode,
     headers: Cow<'static, [(HeaderName, HeaderValue)]>,
     body: Bytes,
+    /// Further pieces of a long body, last first.
+    later: Vec<Bytes>,
+    /// The memory that the body takes.
+    size: usize,
 }
 
 impl Reply {
     pub fn new(headers: &'static [(HeaderName, HeaderValue)], body: impl Into<Bytes>) -> Self {
-        Self { status: StatusCode::OK, headers: headers.into(), body: body.into() }
+        let body = body.into();
+        let size = body.len();
+        Self { status: StatusCode::OK, headers: headers.into(), body, later: Vec::new(), size }
+    }
+
+    /// No piece may be empty.
+    pub(super) fn json_in_pieces(mut pieces: Vec<Bytes>, size: usize) -> Self {
+        pieces.reverse();
+        let first = pieces.pop().unwrap_or_default();
+        Self { later: pieces, size, ..Self::new(&JSON, first) }
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    fn len(&self) -> usize {
+        self.body.len() + self.later.iter().map(Bytes::len).sum::<usize>()
     }
 
     pub fn no_content() -> Self {
@@ -58,7 +81,7 @@ impl Reply {
         let mut body = Vec::with_capacity(size);
         match value.serialize(&mut serde_json::Serializer::with_formatter(&mut body, BytesAsBase64))
         {
-            Ok(()) => Self::new(&JSON, body),
+            Ok(()) => Self { size: body.capacity(), ..Self::new(&JSON, body) },
             Err(error) => ApiError::internal(error).into(),
         }
     }
@@ -73,7 +96,7 @@ impl Reply {
     }
 
     pub fn without_body(self) -> Self {
-        Self { body: Bytes::new(), ..self }
+        Self { body: Bytes::new(), later: Vec::new(), size: 0, ..self }
     }
 
     /// Appends what hyper would write for it, on a connection that stays open.
@@ -86,21 +109,28 @@ impl Reply {
         for (name, value) in self.headers.iter() {
             put(&[name.as_ref(), b": ", value.as_bytes(), b"\r\n"]);
         }
-        put(&[b"content-length: ", itoa::Buffer::new().format(self.body.len()).as_bytes()]);
+        put(&[b"content-length: ", itoa::Buffer::new().format(self.len()).as_bytes()]);
         put(&[b"\r\ndate: ", date.as_bytes(), b"\r\n\r\n"]);
         if self.body.len() < SPLICED_BODY_SIZE_MIN {
             put(&[&self.body]);
         } else {
             output.splice(self.body);
         }
+        self.later.into_iter().rev().for_each(|piece| output.splice(piece));
     }
 
     /// `spare` is an empty map. hyper reads the next request into it, so one serves a connection.
-    pub fn into_response(self, mut spare: HeaderMap) -> Response<Full<Bytes>> {
+    pub fn into_response(
+        self,
+        mut spare: HeaderMap,
+        charge: Charge,
+    ) -> Response<Full<ResponseBody>> {
         for (name, value) in self.headers.iter() {
             spare.insert(name, value.clone());
         }
-        let mut response = Response::new(Full::new(self.body));
+        let len = self.len();
+        let body = ResponseBody { current: self.body, later: self.later, len, _charge: charge };
+        let mut response = Response::new(Full::new(body));
         *response.status_mut() = self.status;
         *response.headers_mut() = spare;
         response
@@ -184,7 +214,7 @@ impl ApiError {
         Self::new(StatusCode::NOT_FOUND, "NOT_FOUND", message)
     }
 
-    pub(crate) fn unavailable(message: &'static str) -> Self {
+    pub(crate) fn unavailable(message: impl Into<Cow<'static, str>>) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "SERVICE_UNAVAILABLE", message)
     }
 

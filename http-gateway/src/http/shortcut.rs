@@ -13,14 +13,15 @@ use std::ops::Range;
 use std::pin::pin;
 use std::time::{Duration, SystemTime};
 
-use bytes::BytesMut;
 use futures_lite::future;
 use ringmq_model::WallTime;
 
+use super::body::PROMPT_BODY_SIZE_MAX;
 use super::connection::Connection;
 use super::socket::Socket;
 use crate::auth::Caller;
 use crate::gateway::Worker;
+use crate::memory::Purpose;
 use crate::routes::ROUTES;
 use crate::sync_request;
 
@@ -34,10 +35,13 @@ const UNUSUAL_HEADERS: [&str; 5] =
 /// Returns when hyper must take over. The end of the stream is an error.
 pub async fn serve(connection: &Connection, socket: &mut Socket) -> io::Result<()> {
     let (worker, local) = (&*connection.worker, &connection.worker.local);
+    let account = &connection.account;
     while socket.unread.is_empty() {
         socket.read_ahead(1).await?;
         let Some((caller, body)) = find_body(worker, &socket.unread) else { break };
+        account.note_authenticated();
         if socket.unread.len() < body.end {
+            let Ok(_room) = account.claim(body.len(), Purpose::Request) else { break };
             let patience = local.sleep(BODY_PATIENCE);
             let give_up = async {
                 patience.await;
@@ -51,8 +55,8 @@ pub async fn serve(connection: &Connection, socket: &mut Socket) -> io::Result<(
 
         connection.watch.note_request_start();
         let answer = {
-            let mut answer = pin!(sync_request::handle(worker, Ok(&socket.unread[body])));
-            socket.unread = BytesMut::new();
+            let mut answer = pin!(sync_request::handle(worker, account, Ok(&socket.unread[body])));
+            socket.discard_unread();
             poll_fn(|context| {
                 socket.stream.prefetch();
                 let answer = answer.as_mut().poll(context);
@@ -65,6 +69,7 @@ pub async fn serve(connection: &Connection, socket: &mut Socket) -> io::Result<(
         };
         connection.watch.note_request_end(local.clocks().listening);
         let reply = answer.unwrap_or_else(|error| worker.fail(connection.peer, caller, error));
+        let _unwritten = account.charge(reply.size());
         let mut output = poll_fn(|context| socket.stream.poll_output(context)).await?;
         with_date(local.clocks().wall, |date| reply.write_http1(date, &mut output));
     }
@@ -108,8 +113,8 @@ fn find_body(worker: &Worker, bytes: &[u8]) -> Option<(Caller, Range<usize>)> {
         .authenticator
         .authorize(route.access, authorization, worker.local.clocks().steady)
         .ok()?;
-    let fits =
-        head_len <= limits.max_header_size.bytes() && body_len <= limits.max_body_size.bytes();
+    let fits = head_len <= limits.max_header_size.bytes()
+        && body_len <= limits.max_body_size.bytes().min(PROMPT_BODY_SIZE_MAX);
     fits.then(|| (caller, head_len..head_len + body_len))
 }
 

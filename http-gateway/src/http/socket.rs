@@ -11,6 +11,7 @@ use hyper::rt::{Read, ReadBufCursor, Write};
 use ringmq_runtime::Stream;
 
 use super::connection::Connection;
+use crate::memory::{Account, Charge};
 
 /// A look for a hang-up stops once this much is unread.
 const LOOK_AHEAD_SIZE: usize = 16 << 10;
@@ -23,11 +24,26 @@ pub struct Socket {
     pub unread: BytesMut,
     /// The connection while hyper serves it as HTTP/1, where bytes between requests start the next.
     pub watched: Option<Rc<Connection>>,
+    /// The largest buffer that hyper has read into. It keeps that until the connection ends.
+    read_buffer_size: usize,
+    /// For that buffer and `unread`.
+    charge: Charge,
 }
 
 impl Socket {
-    pub fn new(stream: Stream) -> Self {
-        Self { stream, unread: BytesMut::new(), watched: None }
+    pub fn new(stream: Stream, account: &Rc<Account>) -> Self {
+        stream.report_to(account.clone());
+        let charge = account.charge(0);
+        Self { stream, unread: BytesMut::new(), watched: None, read_buffer_size: 0, charge }
+    }
+
+    pub fn discard_unread(&mut self) {
+        self.unread = BytesMut::new();
+        self.update_charge();
+    }
+
+    fn update_charge(&mut self) {
+        self.charge.set(self.unread.capacity() + self.read_buffer_size);
     }
 
     /// The end of the stream is an error.
@@ -38,6 +54,7 @@ impl Socket {
                 return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
             }
             self.unread.unsplit(bytes);
+            self.update_charge();
         }
         Poll::Ready(Ok(()))
     }
@@ -65,12 +82,14 @@ impl Read for Socket {
         if self.unread.is_empty() {
             self.unread = ready!(self.stream.poll_take(context));
         }
+        self.read_buffer_size = self.read_buffer_size.max(buffer.remaining());
         let len = self.unread.len().min(buffer.remaining());
         buffer.put_slice(&self.unread[..len]);
         self.unread.advance(len);
         if self.unread.is_empty() {
             self.unread = BytesMut::new();
         }
+        self.update_charge();
         if let Some(connection) = &self.watched {
             connection.watch.note_bytes(connection.worker.local.clocks().listening);
         }

@@ -1,28 +1,21 @@
-//! Paged listings. A shard is asked for a few rows at a time and serves its clients in between, and
-//! only the rows of the page are kept.
+//! Paged listings. Only the rows of the page are kept.
 
-use std::marker::PhantomData;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::num::NonZeroU64;
-use std::ops::ControlFlow;
-use std::sync::Arc;
 
-use ringmq_broker::Shard;
 use ringmq_model::Gauge;
 use ringmq_runtime::{Control, Stopped};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::value::{RawValue, to_raw_value};
 
 use super::shards;
 use crate::ApiError;
-use crate::http::{Answer, Exchange, Reply};
+use crate::http::{Answer, Exchange, JsonList};
+use crate::memory::{Charge, Purpose};
 
-/// Rows that a shard looks at in one turn.
-pub const STEPS_MAX: usize = 512;
-/// Names and topics can be 64 KB each, so a turn also ends after this many bytes of them.
-const TURN_SIZE_MAX: usize = 1 << 20;
-/// Rows between two looks at that size.
-const STRIDE: usize = 16;
+/// A ranking is held whole until its scan ends.
+const RANKED_MAX: u64 = 1000;
 const LIMIT_MAX: u64 = 10_000;
 /// Bytes in the rows of one reply.
 pub const ROWS_SIZE_MAX: usize = 32 << 20;
@@ -38,11 +31,8 @@ pub struct Paging {
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "{T}Page", bound = "T: JsonSchema")]
 pub struct Page<T> {
-    #[schemars(with = "Vec<T>")]
-    data: Vec<Box<RawValue>>,
+    data: Vec<T>,
     meta: Meta,
-    #[serde(skip)]
-    row: PhantomData<T>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -57,11 +47,10 @@ struct Meta {
 
 /// Picks one page out of the rows that it is offered in order.
 pub struct Pager {
-    rows: Vec<Box<RawValue>>,
+    rows: JsonList,
     page: u64,
     limit: u64,
     offered_count: u64,
-    size: usize,
 }
 
 impl Pager {
@@ -71,78 +60,95 @@ impl Pager {
         if limit > LIMIT_MAX {
             return Err(ApiError::invalid_parameter("limit: must be at most 10000"));
         }
-        Ok(Self { rows: Vec::new(), page, limit, offered_count: 0, size: 0 })
+        Ok(Self { rows: JsonList::new(exchange), page, limit, offered_count: 0 })
     }
 
     /// The rows of this page and of those before it.
-    pub fn end(&self) -> u64 {
+    fn end(&self) -> u64 {
         self.page.saturating_mul(self.limit)
     }
 
-    /// Breaks at the first row past the page. Rows are written as they come, which spreads that
-    /// work over the turns of the scan.
-    pub fn offer<T: Serialize>(&mut self, row: impl FnOnce() -> T) -> ControlFlow<()> {
+    /// False once it has seen a row past the page.
+    pub fn wants_more(&self) -> bool {
+        self.offered_count <= self.end()
+    }
+
+    pub async fn offer<T: Serialize>(&mut self, row: impl FnOnce() -> T) -> Result<(), ApiError> {
         self.offered_count += 1;
-        if self.offered_count > self.end() {
-            return ControlFlow::Break(());
+        if self.wants_more() && self.offered_count > self.end() - self.limit {
+            self.rows.push(&row()).await?;
         }
-        if self.offered_count > self.end() - self.limit {
-            self.rows.extend(to_raw_value(&row()).inspect(|row| self.size += row.get().len()));
+        if self.rows.size() > ROWS_SIZE_MAX {
+            return Err(ApiError::too_large("The page exceeds 32 MiB. Ask for a lower limit."));
         }
-        if self.size > ROWS_SIZE_MAX { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        Ok(())
+    }
+
+    /// An empty ranking that reaches as far as this page.
+    pub fn ranking<T>(&self, exchange: &Exchange) -> Result<Ranking<T>, ApiError> {
+        if self.end() > RANKED_MAX {
+            let message = "A sorted listing reaches only the first 1000 rows.";
+            return Err(ApiError::invalid_parameter(message));
+        }
+        // One more than the page tells whether another follows.
+        Ranking::new(exchange, self.end() as usize + 1)
+    }
+
+    pub async fn finish_with<T, R: Serialize>(
+        mut self,
+        ranking: Ranking<T>,
+        row: impl Fn(T) -> R,
+    ) -> Answer {
+        for leader in ranking.leaders.into_values() {
+            self.offer(|| row(leader)).await?;
+        }
+        self.finish(Some(ranking.offered_count))
     }
 
     /// `total` is the number of all rows, where that is known without a scan.
     pub fn finish(self, total: Option<u64>) -> Answer {
-        if self.size > ROWS_SIZE_MAX {
-            return Err(ApiError::too_large("The page exceeds 32 MiB. Ask for a lower limit."));
-        }
-        let hasnext = self.offered_count > self.end();
+        let hasnext = !self.wants_more();
         let count = if hasnext { total } else { Some(self.offered_count) };
         let meta = Meta { page: self.page, limit: self.limit, hasnext, count };
-        let size = self.size + self.rows.len() + 256;
-        Ok(Reply::json_of_size(&Page::<()> { data: self.rows, meta, row: PhantomData }, size))
+        self.rows.into_field(&Page::<()> { data: Vec::new(), meta }, "data")
     }
 }
 
-/// Looks at so many rows of a shard from a cursor, and gives the next cursor.
-pub type Step<T> = fn(&Shard, usize, usize, &mut dyn FnMut(T)) -> Option<usize>;
+/// Keeps the rows with the highest scores. Of equal ones, the first comes first.
+pub struct Ranking<T> {
+    leaders: BTreeMap<(Reverse<u64>, u64), T>,
+    len_max: usize,
+    offered_count: u64,
+    _charge: Charge,
+}
 
-/// Gives `take` the rows of all shards that `keep` passes. `keep` runs on the row's shard.
-pub async fn scan<T: Send + 'static>(
-    control: &Control,
-    step: Step<T>,
-    text_size: fn(&T) -> usize,
-    keep: impl Fn(&T) -> bool + Send + Sync + 'static,
-    mut take: impl FnMut(T) -> ControlFlow<()>,
-) -> Result<(), Stopped> {
-    let keep = Arc::new(keep);
-    for shard in shards(control) {
-        let mut next = Some(0);
-        while let Some(cursor) = next {
-            let keep = keep.clone();
-            let look = move |shard: &mut Shard| {
-                let (mut rows, mut next, mut count, mut size) = (Vec::new(), Some(cursor), 0, 0);
-                for _ in 0..STEPS_MAX / STRIDE {
-                    let Some(at) = next.filter(|_| count < STEPS_MAX && size < TURN_SIZE_MAX)
-                    else {
-                        break;
-                    };
-                    next = step(shard, at, STRIDE, &mut |row| {
-                        (count, size) = (count + 1, size + text_size(&row));
-                        rows.extend(keep(&row).then_some(row));
-                    });
-                }
-                (rows, next)
-            };
-            let rows;
-            (rows, next) = control.visit(shard, look).await?;
-            if rows.into_iter().try_for_each(&mut take).is_break() {
-                return Ok(());
+impl<T> Ranking<T> {
+    pub fn new(exchange: &Exchange, len_max: usize) -> Result<Self, ApiError> {
+        // The nodes of a B-tree may be half empty.
+        let size = 2 * len_max * size_of::<(u128, T)>();
+        let charge = exchange.account.claim(size, Purpose::Response)?;
+        Ok(Self { leaders: BTreeMap::new(), len_max, offered_count: 0, _charge: charge })
+    }
+
+    pub fn offer(&mut self, score: u64, row: T) {
+        self.offered_count += 1;
+        let place = (Reverse(score), self.offered_count);
+        let is_full = self.leaders.len() >= self.len_max;
+        if !is_full || self.leaders.last_key_value().is_some_and(|(last, _)| place < *last) {
+            self.leaders.insert(place, row);
+            if is_full {
+                self.leaders.pop_last();
             }
         }
     }
-    Ok(())
+
+    pub fn offered_count(&self) -> u64 {
+        self.offered_count
+    }
+
+    pub fn leaders(&self) -> impl Iterator<Item = &T> {
+        self.leaders.values()
+    }
 }
 
 pub async fn total(control: &Control, gauge: Gauge) -> Result<u64, Stopped> {

@@ -4,7 +4,9 @@ pub mod clients;
 pub mod listing;
 pub mod node;
 pub mod publish;
+pub mod queues;
 pub mod retained;
+mod scan;
 pub mod subscriptions;
 mod time;
 
@@ -12,12 +14,14 @@ use ringmq_model::{Call, Outcome, ShardId, ShardSet};
 use ringmq_runtime::{Control, Stopped};
 pub use time::Time;
 
-/// Waits until what `shard` has changed would survive a crash.
-async fn sync(control: &Control, shard: ShardId) -> Result<(), Stopped> {
-    match control.call_at(shard, Call::Sync).await {
-        Outcome::Done => Ok(()),
-        _ => Err(Stopped),
+/// Waits until what `shards` have changed would survive a crash.
+async fn sync(control: &Control, shards: ShardSet) -> Result<(), Stopped> {
+    for call in Vec::from_iter(shards.iter().map(|shard| control.call_at(shard, Call::Sync))) {
+        if call.await != Outcome::Done {
+            return Err(Stopped);
+        }
     }
+    Ok(())
 }
 
 pub fn shards(control: &Control) -> impl Iterator<Item = ShardId> + use<> {

@@ -1,21 +1,30 @@
 //! `POST /publish` and `POST /publish/bulk`. They answer when a PUBACK would leave.
 
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
 use hyper::StatusCode;
 use ringmq_codec::{PropertyId, PropertyList, ReasonCode};
 use ringmq_model::{Call, Message, MessageRef, MqttSettings, Outcome, Timestamp};
+use ringmq_runtime::Local;
 use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::ApiError;
 use crate::gateway::Worker;
-use crate::http::json::Loose;
-use crate::http::{Answer, Exchange, Reply};
+use crate::http::json::{Items, Loose};
+use crate::http::{Answer, Exchange, JsonList, Reply, json_work};
+use crate::memory::{Charge, Purpose};
 use crate::message::{self, PayloadEncoding, UserProperties, mqtt_text, property_text, required};
 use crate::refusals::Refusal;
 
 const SENDER: &str = "http_api";
 const BULK_COUNT_MAX: usize = 10_000;
+/// What a publish takes beside its message: its call, its place in the shard, and its receipt.
+const CALL_SIZE: usize = 400;
+/// About the microseconds in which a shard routes a small message.
+const ROUTING_WORK: usize = 8;
 const IMPLEMENTATION_SPECIFIC_ERROR: ReasonCode = ReasonCode(0x83);
 
 #[derive(Deserialize, JsonSchema)]
@@ -148,24 +157,25 @@ fn message_to(
 }
 
 /// A User Property's name is written again for each of its values, so messages can be hundreds of
-/// times larger than their JSON. `size_max` bounds them all together.
-fn messages_of(
-    items: Vec<Item<'_>>,
-    size_max: usize,
-    limits: &MqttSettings,
-    now: Timestamp,
-) -> Result<Vec<Message>, ApiError> {
-    let mut size = 0;
-    let within_size = |item| {
-        let message = message_of(item, limits, now)?;
-        size += message.view().size();
-        if size > size_max {
+/// times larger than their JSON. `http.max_body_size` bounds them all together.
+async fn messages_of(exchange: &Exchange, charge: &mut Charge) -> Result<Vec<Message>, ApiError> {
+    let (options, mut items) = (&exchange.gateway().options, Items::of(&exchange.body)?);
+    let (mut messages, mut size) = (Vec::new(), 0);
+    while let Some((item, text_size)) = items.read()? {
+        if messages.len() == BULK_COUNT_MAX {
+            return Err(ApiError::too_large("A bulk publish holds at most 10000 messages."));
+        }
+        let message = message_of(item, &options.mqtt, exchange.now())?;
+        size += message.size();
+        if size > options.http.max_body_size.bytes() {
             let fault = "Once encoded, the messages together exceed http.max_body_size.";
             return Err(ApiError::too_large(fault));
         }
-        Ok(message)
-    };
-    items.into_iter().map(within_size).collect()
+        charge.grow(message.size() + size_of::<Message>(), Purpose::Request)?;
+        exchange.worker.local.spend(json_work(text_size) + json_work(message.size())).await;
+        messages.push(message);
+    }
+    Ok(messages)
 }
 
 /// Submits at once, so that messages keep their order however the futures are awaited.
@@ -173,25 +183,28 @@ fn publish(exchange: &Exchange, message: Message) -> impl Future<Output = (Statu
     let Exchange { worker, peer, caller, .. } = exchange;
     let outcome = worker.local.call(Call::Publish { message: message.clone(), client_id: SENDER });
     async move {
-        match outcome.await {
-            Outcome::Done => (StatusCode::OK, Receipt::Delivered { id: fresh_id(worker) }),
-            Outcome::NoSubscribers => (
-                StatusCode::ACCEPTED,
-                undelivered(ReasonCode::NO_MATCHING_SUBSCRIBERS, "no_matching_subscribers"),
-            ),
-            Outcome::StoreFull => {
-                let (topic, cause) = (Some(message.view().topic), "The store is full.");
-                worker.note_refusal(Refusal::Undeliverable, *peer, *caller, topic, cause);
-                (
-                    StatusCode::SERVICE_UNAVAILABLE,
-                    undelivered(ReasonCode::QUOTA_EXCEEDED, "store_full"),
-                )
+        let (name, cause) = match outcome.await {
+            Outcome::Done => return (StatusCode::OK, Receipt::Delivered { id: fresh_id(worker) }),
+            Outcome::NoSubscribers => {
+                let code = ReasonCode::NO_MATCHING_SUBSCRIBERS;
+                return (StatusCode::ACCEPTED, undelivered(code, "no_matching_subscribers"));
             }
-            _ => (
-                StatusCode::SERVICE_UNAVAILABLE,
-                undelivered(IMPLEMENTATION_SPECIFIC_ERROR, "failed_to_dispatch"),
+            Outcome::StoreFull => ("store_full", "The store is full."),
+            Outcome::QueueFull => (
+                "queue_full",
+                "A queue that subscribes to it is at mqtt.max_mqueue_size. `ctl status` names it.",
             ),
-        }
+            Outcome::MemoryFull => {
+                ("memory_full", "It cannot be retained within limits.max_state_memory.")
+            }
+            _ => {
+                let receipt = undelivered(IMPLEMENTATION_SPECIFIC_ERROR, "failed_to_dispatch");
+                return (StatusCode::SERVICE_UNAVAILABLE, receipt);
+            }
+        };
+        let topic = Some(message.view().topic);
+        worker.note_refusal(Refusal::Undeliverable, *peer, *caller, topic, cause);
+        (StatusCode::SERVICE_UNAVAILABLE, undelivered(ReasonCode::QUOTA_EXCEEDED, name))
     }
 }
 
@@ -200,48 +213,68 @@ fn fresh_id(worker: &Worker) -> String {
     format!("{:014X}{:02X}{count:016X}", worker.local.clocks().steady.0, worker.local.shard().0)
 }
 
-pub async fn one(exchange: Exchange) -> Answer {
+pub async fn one(mut exchange: Exchange) -> Answer {
     let message = message_of(exchange.json()?, &exchange.gateway().options.mqtt, exchange.now())?;
-    let (status, receipt) = publish(&exchange, message).await;
-    Ok(Reply::json(&receipt).with_status(status))
+    exchange.body = Default::default();
+    let charge = exchange.account.claim(message.size() + CALL_SIZE, Purpose::Request)?;
+    RunToEnd::new(exchange.worker.local.clone(), async move {
+        let _charge = charge;
+        let (status, receipt) = publish(&exchange, message).await;
+        Ok(Reply::json(&receipt).with_status(status))
+    })
+    .await
 }
 
 /// One invalid message stops them all.
-pub async fn many(exchange: Exchange) -> Answer {
-    // Counted first, since a body of many tiny objects would take far more memory once read.
-    if exchange.json::<Vec<IgnoredAny>>()?.len() > BULK_COUNT_MAX {
-        return Err(ApiError::too_large("A bulk publish holds at most 10000 messages."));
-    }
-    let options = &exchange.gateway().options;
-    let size_max = options.http.max_body_size.bytes();
-    let messages = messages_of(exchange.json()?, size_max, &options.mqtt, exchange.now())?;
-    let calls = Vec::from_iter(messages.into_iter().map(|message| publish(&exchange, message)));
-    let (mut worst, mut receipts) = (StatusCode::OK, Vec::with_capacity(calls.len()));
-    for call in calls {
-        let (status, receipt) = call.await;
-        worst = worst.max(status);
-        receipts.push(receipt);
-    }
-    Ok(Reply::json(&receipts).with_status(worst))
+pub async fn many(mut exchange: Exchange) -> Answer {
+    let mut charge = exchange.account.charge(0);
+    let messages = messages_of(&exchange, &mut charge).await?;
+    exchange.body = Default::default();
+    charge.grow(messages.len() * CALL_SIZE, Purpose::Request)?;
+    RunToEnd::new(exchange.worker.local.clone(), async move {
+        let (_charge, mut calls) = (charge, Vec::with_capacity(messages.len()));
+        for message in messages {
+            exchange.worker.local.spend(ROUTING_WORK + message.size() / 1024).await;
+            calls.push(publish(&exchange, message));
+        }
+        let (mut worst, mut receipts) = (StatusCode::OK, JsonList::new(&exchange));
+        for call in calls {
+            let (status, receipt) = call.await;
+            worst = worst.max(status);
+            receipts.push_claimed(&receipt).await;
+        }
+        Ok(receipts.into_reply().with_status(worst))
+    })
+    .await
 }
 
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
+/// Publishing that goes on as a task of its own if the caller hangs up. So a bulk is never cut
+/// short, and messages stay charged for as long as the shard holds them.
+struct RunToEnd {
+    local: Local,
+    work: Option<Pin<Box<dyn Future<Output = Answer>>>>,
+}
 
-    use super::*;
+impl RunToEnd {
+    fn new(local: Local, work: impl Future<Output = Answer> + 'static) -> Self {
+        Self { local, work: Some(Box::pin(work)) }
+    }
+}
 
-    #[test]
-    fn a_small_bulk_body_cannot_swell_past_the_body_limit() {
-        let properties = json!({ "user_properties": { "n".repeat(995): vec![""; 1000] } });
-        let megabyte = json!({ "topic": "t", "payload": "", "properties": properties });
-        let read = |count| {
-            let body = json!(vec![&megabyte; count]).to_string();
-            let items = serde_json::from_str(&body).unwrap();
-            messages_of(items, 4 << 20, &MqttSettings::default(), Timestamp(0))
-        };
-        assert!(read(4).is_ok_and(|messages| messages.len() == 4));
-        let Err(error) = read(5) else { panic!("five were accepted") };
-        assert!(error.message.contains("http.max_body_size"));
+impl Future for RunToEnd {
+    type Output = Answer;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Answer> {
+        let answer = ready!(self.work.as_mut().expect("it has not ended").as_mut().poll(context));
+        self.work = None;
+        Poll::Ready(answer)
+    }
+}
+
+impl Drop for RunToEnd {
+    fn drop(&mut self) {
+        if let Some(work) = self.work.take() {
+            self.local.spawn(async { drop(work.await) });
+        }
     }
 }

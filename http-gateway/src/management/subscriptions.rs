@@ -1,15 +1,18 @@
 //! `GET /subscriptions`
 
+use ringmq_broker::Shard;
 use ringmq_codec::topic;
 use ringmq_matching::filter_matches;
 use ringmq_model::{Gauge, SubscriptionInfo};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::clients::at_home;
+use super::clients::at_home_at_length;
 use super::listing::{self, Pager, ROWS_SIZE_MAX, passes};
+use super::scan::{Row, Scan};
 use crate::ApiError;
-use crate::http::{Answer, Exchange};
+use crate::http::{Answer, Exchange, JsonList, json_work};
+use crate::memory::Purpose;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Subscription<'a> {
@@ -47,17 +50,32 @@ impl<'a> Subscription<'a> {
     }
 
     /// Each row repeats the client id, so they can be far larger than what the broker holds.
-    pub fn all(infos: &'a [SubscriptionInfo], node: &'a str) -> Result<Vec<Self>, ApiError> {
-        if infos.iter().map(text_size).sum::<usize>() > ROWS_SIZE_MAX {
-            let message = "The subscriptions exceed 32 MiB. Page through /api/v5/subscriptions.";
-            return Err(ApiError::too_large(message));
+    pub async fn all(
+        exchange: &Exchange,
+        infos: Vec<SubscriptionInfo>,
+    ) -> Result<JsonList, ApiError> {
+        let _infos = exchange.account.claim(size_of_val(&*infos), Purpose::Request)?;
+        let mut list = JsonList::new(exchange);
+        for info in &infos {
+            list.push(&Subscription::new(info, exchange.node_name())).await?;
+            if list.size() > ROWS_SIZE_MAX {
+                let message =
+                    "The subscriptions exceed 32 MiB. Page through /api/v5/subscriptions.";
+                return Err(ApiError::too_large(message));
+            }
         }
-        Ok(infos.iter().map(|info| Self::new(info, node)).collect())
+        Ok(list)
     }
 }
 
-fn text_size(info: &SubscriptionInfo) -> usize {
-    info.client_id.len() + info.record.filter.len()
+impl Row for SubscriptionInfo {
+    fn step(shard: &Shard, cursor: usize, count: usize, visit: impl FnMut(Self)) -> Option<usize> {
+        shard.scan_subscriptions(cursor, count, visit)
+    }
+
+    fn text_size(&self) -> usize {
+        self.client_id.len() + self.record.filter.len()
+    }
 }
 
 #[derive(Default, PartialEq, Deserialize, JsonSchema)]
@@ -102,14 +120,24 @@ pub async fn list(exchange: Exchange) -> Answer {
     if query == SubscriptionQuery::default() {
         total = Some(listing::total(control, Gauge::Subscriptions).await?);
     }
-    let offer = |info: SubscriptionInfo| pager.offer(|| Subscription::new(&info, node));
     if let Some(client_id) = &query.clientid {
-        let found = at_home(control, client_id, |shard, id| shard.subscriptions_of(id)).await?;
-        let _ = found.into_iter().flatten().filter(|info| query.matches(info)).try_for_each(offer);
+        let found = at_home_at_length(&exchange, client_id, |shard, id| shard.subscriptions_of(id));
+        let found = found.await?.unwrap_or_default();
+        let _found = exchange.account.claim(size_of_val(&*found), Purpose::Request)?;
+        let mut infos = found.iter();
+        while let Some(info) = infos.next().filter(|_| pager.wants_more()) {
+            exchange.worker.local.spend(json_work(info.record.filter.len())).await;
+            if query.matches(info) {
+                pager.offer(|| Subscription::new(info, node)).await?;
+            }
+        }
     } else {
-        let step: listing::Step<_> =
-            |shard, at, count, visit| shard.scan_subscriptions(at, count, visit);
-        listing::scan(control, step, text_size, move |info| query.matches(info), offer).await?;
+        let mut infos = Scan::new(&exchange, move |info| query.matches(info));
+        while pager.wants_more()
+            && let Some(info) = infos.next().await?
+        {
+            pager.offer(|| Subscription::new(&info, node)).await?;
+        }
     }
     pager.finish(total)
 }

@@ -5,9 +5,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Snapshot;
+use super::queues::LargeQueues;
 use super::snapshot::Table;
 use crate::VERSION;
 use crate::http::{Answer, Exchange, Reply};
+use crate::management::queues::Queue;
 use crate::sync_request::LATENCY_BOUNDS_MICROSECONDS;
 
 #[derive(Deserialize, JsonSchema)]
@@ -43,6 +45,9 @@ pub struct Overview<'a> {
     latency: Latency,
     shards: Vec<ShardLoad>,
     store: Store,
+    /// The first 100 of `GET /large_queues`, with names cut after 256 bytes.
+    large_queues: Vec<Queue>,
+    large_queue_count: u64,
 }
 
 /// Sync requests that got a reply, by the time that it took.
@@ -90,6 +95,7 @@ pub async fn sync_request_status(exchange: Exchange) -> Answer {
 }
 
 pub async fn overview(exchange: Exchange) -> Answer {
+    let large_queues = LargeQueues::read(&exchange).await?;
     let snapshot = Snapshot::take(&exchange.worker).await?;
     let store = &snapshot.runtime.store;
     let shards = snapshot.shards.iter().zip(&snapshot.runtime.shards).map(|((_, gauges), load)| {
@@ -108,5 +114,7 @@ pub async fn overview(exchange: Exchange) -> Answer {
         },
         shards: shards.collect(),
         store: Store { size_bytes: store.size, quota_bytes: store.quota, full: store.is_full },
+        large_queues: large_queues.named,
+        large_queue_count: large_queues.count,
     }))
 }

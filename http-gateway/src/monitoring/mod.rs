@@ -2,6 +2,7 @@
 
 pub mod json;
 pub mod prometheus;
+mod queues;
 mod snapshot;
 mod sys;
 

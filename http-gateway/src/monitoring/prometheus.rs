@@ -1,16 +1,17 @@
-//! The numbers in Prometheus's text format. Names and labels come from tables in the code and
-//! the listeners' addresses, never from a client, so nothing needs escaping.
+//! The numbers in Prometheus's text format.
 
-use std::fmt::{Display, Write};
+use std::fmt::{self, Display, Write};
 use std::time::Duration;
 
-use ringmq_model::{Counter, Gauge, Metric};
+use ringmq_model::{Counter, Gauge, GroupInfo, Metric};
 use ringmq_store::StoreStats;
 
 use super::Snapshot;
-use crate::VERSION;
+use super::queues::{LargeQueues, NAMED_MAX, short_name};
 use crate::http::{Answer, Exchange, Headers, Reply, header};
+use crate::management::queues::{Queue, deepest_groups};
 use crate::sync_request::LATENCY_BOUNDS_MICROSECONDS;
+use crate::{ApiError, VERSION};
 
 static HEADERS: Headers<1> = [header("content-type", "text/plain; version=0.0.4; charset=utf-8")];
 
@@ -42,7 +43,39 @@ pub async fn get(exchange: Exchange) -> Answer {
     write_shards(&mut page, &snapshot);
     write_store(&mut page, &snapshot.runtime.store);
     write_requests(&mut page, &snapshot);
+    write_groups(&mut page, &exchange).await?;
+    write_large_queues(&mut page, &LargeQueues::read(&exchange).await?);
+    page.0.shrink_to_fit();
     Ok(Reply::new(&HEADERS, page.0))
+}
+
+async fn write_groups(page: &mut Page, exchange: &Exchange) -> Result<(), ApiError> {
+    let (ranking, mut groups) = (deepest_groups(exchange, NAMED_MAX).await?, Vec::new());
+    for group in ranking.leaders() {
+        groups.push((short_name(exchange, &group.subscription).await, group));
+    }
+    page.single("shared_groups", "Shared groups.", ranking.offered_count());
+    let mut write = |name, help, value: fn(&GroupInfo) -> f64| {
+        page.labelled(name, help, "group", groups.iter().map(|(key, group)| (key, value(group))));
+    };
+    write("group_queued_messages", "Messages that wait for a member.", |it| it.queue_len as f64);
+    write("group_age_seconds", "How long the oldest has waited.", |it| it.age.as_secs_f64());
+    write("group_stored_bytes", "What the store holds for a group.", |it| it.stored_bytes as f64);
+    write("group_online_members", "Members that are connected.", |it| it.online_count as f64);
+    Ok(())
+}
+
+fn write_large_queues(page: &mut Page, queues: &LargeQueues) {
+    page.single("large_queues", "Queues at half of mqtt.max_mqueue_size or more.", queues.count);
+    let mut write = |family, help, value: fn(&Queue) -> u64| {
+        page.head(family, help, None);
+        for queue in &queues.named {
+            let (kind, name) = (queue.kind, LabelValue(&queue.name));
+            page.sample(format_args!("{family}{{kind=\"{kind}\",name={name}}}"), value(queue));
+        }
+    };
+    write("large_queue_bytes", "What the store holds for a large queue.", |it| it.stored_bytes);
+    write("large_queue_refusing", "1 while it refuses publishes.", |it| it.refusing.into());
 }
 
 fn write_broker(page: &mut Page, snapshot: &Snapshot) {
@@ -69,6 +102,9 @@ fn write_broker(page: &mut Page, snapshot: &Snapshot) {
         runtime.handshakes,
     );
     page.single("http_connections", "Open HTTP connections.", runtime.http_connections);
+    page.single("state_limit_bytes", "limits.max_state_memory.", snapshot.state_bytes_max);
+    page.single("http_memory_bytes", "Memory that HTTP callers hold.", snapshot.http_bytes);
+    page.single("http_memory_limit_bytes", "http.max_memory.", snapshot.http_bytes_max);
 }
 
 fn write_shards(page: &mut Page, snapshot: &Snapshot) {
@@ -114,6 +150,16 @@ fn write_requests(page: &mut Page, snapshot: &Snapshot) {
     );
 }
 
+/// Quoted, with the three escapes that the format has.
+struct LabelValue<'a>(&'a str);
+
+impl Display for LabelValue<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let escaped = self.0.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
+        write!(f, "\"{escaped}\"")
+    }
+}
+
 /// A name that ends in `_total` is a counter's, and any other a gauge's.
 #[derive(Default)]
 struct Page(String);
@@ -142,7 +188,7 @@ impl Page {
     ) {
         self.head(name, help, None);
         for (key, value) in samples {
-            self.sample(format_args!("{name}{{{label}=\"{key}\"}}"), value);
+            self.sample(format_args!("{name}{{{label}={}}}", LabelValue(&key.to_string())), value);
         }
     }
 

@@ -8,11 +8,15 @@ use ringmq_runtime::{RuntimeStats, Stopped};
 
 use crate::gateway::Worker;
 use crate::management::shards;
+use crate::memory;
 use crate::refusals::Refusal;
 use crate::sync_request::Totals;
 
 /// Values under EMQX's dotted names.
 pub type Table = BTreeMap<String, u64>;
+
+/// About the microseconds that it takes to word a snapshot.
+const WORDING_WORK: usize = 256;
 
 /// EMQX's totals, each with the start and the end of the names that it sums.
 const SUMS: [(&str, &str, &str); 5] = [
@@ -52,26 +56,36 @@ pub struct Snapshot {
     pub requests: Totals,
     refusals: Vec<(Refusal, u64)>,
     pub uptime: Duration,
+    pub state_bytes_max: u64,
+    pub http_bytes: u64,
+    pub http_bytes_max: u64,
 }
 
 impl Snapshot {
     pub async fn take(worker: &Worker) -> Result<Self, Stopped> {
         let (control, gateway) = (worker.local.control(), &worker.gateway);
         let (mut counters, mut gauges) = (Counters::default(), Gauges::default());
-        let mut each = Vec::new();
+        let (mut each, mut http_bytes) = (Vec::new(), 0);
         for shard in shards(control) {
-            let look = |shard: &mut Shard| (shard.counters(), shard.gauges());
-            let numbers = control.visit(shard, look).await?;
+            let look = |shard: &mut Shard| {
+                ((shard.counters(), shard.gauges()), memory::used_on_this_shard())
+            };
+            let (numbers, http_size) = control.visit(shard, look).await?;
             counters += &numbers.0;
             gauges += &numbers.1;
+            http_bytes += http_size as u64;
             each.push(numbers);
         }
+        worker.local.spend(WORDING_WORK).await;
         let runtime = control.runtime_stats();
         counters[Counter::DroppedExpired] += runtime.store.expired_entries;
         Ok(Self {
             peaks: gateway.peaks.raise(&gauges),
             counters,
             gauges,
+            state_bytes_max: control.state_memory_max().0,
+            http_bytes,
+            http_bytes_max: gateway.memory_limits.shard.saturating_mul(each.len()) as u64,
             shards: each,
             runtime,
             requests: gateway.statistics.totals(),
@@ -113,6 +127,7 @@ impl Snapshot {
             .flat_map(|(name, now, peak)| {
                 [(format!("{name}.count"), now), (format!("{name}.max"), peak)]
             })
+            .chain([("state_bytes.limit".into(), self.state_bytes_max)])
             .collect()
     }
 

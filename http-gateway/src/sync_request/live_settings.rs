@@ -16,6 +16,8 @@ use crate::http::{Answer, Exchange, Reply};
 use crate::{ApiError, GatewayError, SyncRequestSettings, files};
 
 const FILE_NAME: &str = "sync-request.json";
+/// Bytes in the body of a change. As a tree of values it takes many times that.
+const BODY_SIZE_MAX: usize = 16 << 10;
 const PLUGIN_NAME: &str = "emqx_sync_request";
 
 /// Settings by name, with their values as they were written: `default_timeout`, `max_timeout`,
@@ -136,6 +138,9 @@ pub async fn get(exchange: Exchange) -> Answer {
 
 pub async fn put(exchange: Exchange) -> Answer {
     check_plugin(&exchange.parameter)?;
+    if exchange.body.len() > BODY_SIZE_MAX {
+        return Err(ApiError::too_large("The settings exceed 16 KiB."));
+    }
     let (changes, gateway) = (exchange.json()?, exchange.worker.gateway.clone());
     exchange.control().offload(move || gateway.live_settings.replace(changes)).await??;
     Ok(Reply::no_content())

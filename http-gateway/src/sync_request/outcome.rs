@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use crate::ApiError;
 use crate::http::{Answer, Reply};
+use crate::memory::{Account, Purpose};
 use crate::message::{Base64, PayloadEncoding, UserProperties};
 use crate::refusals::Refusal;
 
@@ -32,9 +33,21 @@ struct DeviceReply<'a> {
     user_properties: Option<UserProperties>,
 }
 
-pub fn answer(request: &SyncRequest, outcome: Outcome) -> Answer {
+pub fn answer(request: &SyncRequest, outcome: Outcome, account: &Account) -> Answer {
     let error = match outcome {
-        Outcome::Reply(reply) => return Ok(answered(request, &reply)),
+        Outcome::Reply(reply) => {
+            let reply = answered(request, &reply);
+            match account.check_room(reply.size(), Purpose::Response) {
+                // A small one takes no more than the call gives back.
+                Err(full) if reply.size() > super::CALL_SIZE => {
+                    let key = full.key();
+                    let message =
+                        format!("The device replied, but {key} had no room for the reply.");
+                    ApiError::unavailable(message).refused_as(Refusal::MemoryFull)
+                }
+                _ => return Ok(reply),
+            }
+        }
         Outcome::ReplyTooLarge => {
             ApiError::too_large("MQTT response payload exceeds max_payload_size.")
         }

@@ -3,22 +3,26 @@
 mod row;
 mod search;
 
-use std::collections::BTreeMap;
+use std::mem;
 
 use hyper::StatusCode;
 use ringmq_broker::Shard;
-use ringmq_model::ShardId;
+use ringmq_model::{ShardId, ShardSet};
 use ringmq_runtime::{Control, Stopped};
 pub use row::Client;
 use schemars::JsonSchema;
 pub use search::{ClientQuery, list};
 use serde::Serialize;
 
-use super::listing::STEPS_MAX;
 use super::subscriptions::Subscription;
-use super::sync;
+use super::{shards, sync};
 use crate::ApiError;
-use crate::http::{Answer, Exchange, Reply};
+use crate::http::json::Items;
+use crate::http::{Answer, Exchange, Reply, json_work};
+use crate::memory::Purpose;
+
+/// Clients that a shard kicks in one turn.
+const KICKS_MAX: usize = 64;
 
 /// All that the broker knows of one client id.
 #[derive(Serialize, JsonSchema)]
@@ -49,11 +53,22 @@ pub async fn at_home<T: Send + 'static>(
     control.visit(home, move |shard| look(shard, &client_id)).await
 }
 
+/// The same for a `look` that goes over all of the client's subscriptions.
+pub async fn at_home_at_length<T: Send + 'static>(
+    exchange: &Exchange,
+    client_id: &str,
+    look: fn(&mut Shard, &str) -> T,
+) -> Result<T, Stopped> {
+    let (home, client_id) =
+        (exchange.control().topology().home_of(client_id), client_id.to_owned());
+    exchange.visit_at_length(home, move |shard| look(shard, &client_id)).await
+}
+
 async fn find<T: Send + 'static>(
     exchange: &Exchange,
     look: fn(&mut Shard, &str) -> Option<T>,
 ) -> Result<T, ApiError> {
-    let found = at_home(exchange.control(), &exchange.parameter, look).await?;
+    let found = at_home_at_length(exchange, &exchange.parameter, look).await?;
     let unknown = ApiError::new(StatusCode::NOT_FOUND, "CLIENTID_NOT_FOUND", "Client ID not found");
     found.ok_or(unknown)
 }
@@ -65,7 +80,7 @@ pub async fn get(exchange: Exchange) -> Answer {
 
 pub async fn subscriptions(exchange: Exchange) -> Answer {
     let found = find(&exchange, |shard, id| shard.subscriptions_of(id)).await?;
-    Ok(Reply::json(&Subscription::all(&found, exchange.node_name())?))
+    Ok(Subscription::all(&exchange, found).await?.into_reply())
 }
 
 pub async fn story(exchange: Exchange) -> Answer {
@@ -77,31 +92,52 @@ pub async fn story(exchange: Exchange) -> Answer {
         Some((state, client, shard.subscriptions_of(id)?))
     })
     .await?;
-    Ok(Reply::json(&Story {
-        state,
-        client: Client::new(client, exchange.gateway()),
-        subscriptions: Subscription::all(&subscriptions, exchange.node_name())?,
-    }))
+    let client = Client::new(client, exchange.gateway());
+    let story = Story { state, client, subscriptions: Vec::new() };
+    Subscription::all(&exchange, subscriptions).await?.into_field(&story, "subscriptions")
 }
 
 pub async fn kick(exchange: Exchange) -> Answer {
     find(&exchange, |shard, id| shard.kick(id).then_some(())).await?;
-    sync(exchange.control(), exchange.control().topology().home_of(&exchange.parameter)).await?;
+    let home = exchange.control().topology().home_of(&exchange.parameter);
+    sync(exchange.control(), home.into()).await?;
     Ok(Reply::no_content())
 }
 
-/// Unknown ids are passed over, as in EMQX.
+/// Unknown ids are passed over, as in EMQX. One item that is no id stops them all.
 pub async fn kick_many(exchange: Exchange) -> Answer {
-    let control = exchange.control();
-    let mut by_home = BTreeMap::<ShardId, Vec<String>>::new();
-    for client_id in exchange.json::<Vec<String>>()? {
-        by_home.entry(control.topology().home_of(&client_id)).or_default().push(client_id);
+    let (control, local) = (exchange.control(), &exchange.worker.local);
+    let mut items = Items::of(&exchange.body)?;
+    while let Some((_, size)) = items.read::<String>()? {
+        local.spend(json_work(size)).await;
     }
-    for (home, client_ids) in by_home {
-        for some in client_ids.chunks(STEPS_MAX).map(<[_]>::to_vec) {
-            control.visit(home, move |shard| some.iter().for_each(|id| _ = shard.kick(id))).await?;
+
+    let _copies = exchange.account.claim(exchange.body.len(), Purpose::Request)?;
+    let mut by_home = vec![Vec::new(); control.topology().shard_count()];
+    let mut homes = ShardSet::EMPTY;
+    let mut items = Items::of(&exchange.body)?;
+    while let Some((client_id, size)) = items.read::<String>()? {
+        local.spend(json_work(size)).await;
+        let home = control.topology().home_of(&client_id);
+        homes |= home.into();
+        let client_ids = &mut by_home[home.index()];
+        client_ids.push(client_id);
+        if client_ids.len() == KICKS_MAX {
+            kick_at(&exchange, home, mem::take(client_ids)).await?;
         }
-        sync(control, home).await?;
     }
+    for (home, client_ids) in shards(control).zip(by_home).filter(|(_, ids)| !ids.is_empty()) {
+        kick_at(&exchange, home, client_ids).await?;
+    }
+    sync(control, homes).await?;
     Ok(Reply::no_content())
+}
+
+async fn kick_at(
+    exchange: &Exchange,
+    home: ShardId,
+    client_ids: Vec<String>,
+) -> Result<(), Stopped> {
+    let kick = move |shard: &mut Shard| client_ids.iter().for_each(|id| _ = shard.kick(id));
+    exchange.visit_at_length(home, kick).await
 }

@@ -82,7 +82,7 @@ impl<'a> Client<'a> {
             inflight_cnt: info.inflight_count,
             inflight_max: info.inflight_max,
             mqueue_len: info.queue_len,
-            mqueue_max: gateway.options.mqtt.max_mqueue_len.unwrap_or(0),
+            mqueue_max: gateway.reloaded_mqtt.load().max_mqueue_len.unwrap_or(0),
             mqueue_bytes: info.queue_bytes,
             mqueue_dropped: info.traffic.messages_dropped,
             recv_msg: info.traffic.messages_received,

@@ -1,12 +1,10 @@
 //! `GET /clients`
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::net::IpAddr;
-use std::ops::ControlFlow;
 
+use ringmq_broker::Shard;
 use ringmq_model::{ClientInfo, Gauge, WallTime};
-use ringmq_runtime::{Control, Stopped};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -15,9 +13,17 @@ use crate::ApiError;
 use crate::http::{Answer, Exchange};
 use crate::management::Time;
 use crate::management::listing::{self, Pager, passes};
+use crate::management::scan::{Row, Scan};
 
-/// A ranking is held whole until its scan ends.
-const RANKED_MAX: u64 = 1000;
+impl Row for ClientInfo {
+    fn step(shard: &Shard, cursor: usize, count: usize, visit: impl FnMut(Self)) -> Option<usize> {
+        shard.scan_clients(cursor, count, visit)
+    }
+
+    fn text_size(&self) -> usize {
+        self.client_id.len() + self.username.as_deref().map_or(0, str::len)
+    }
+}
 
 #[derive(Default, PartialEq, Deserialize, JsonSchema)]
 pub struct ClientQuery {
@@ -40,7 +46,7 @@ pub struct ClientQuery {
     gte_connected_at: Option<Time>,
     lte_connected_at: Option<Time>,
     /// Lists the clients with the most of this first. Only the first 1,000 can be reached.
-    sort_by: Option<Ranking>,
+    sort_by: Option<ClientOrder>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
@@ -53,7 +59,7 @@ enum ConnectionState {
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
-enum Ranking {
+enum ClientOrder {
     #[serde(rename = "mqueue_len")]
     QueueLength,
     #[serde(rename = "mqueue_bytes")]
@@ -62,7 +68,7 @@ enum Ranking {
     Drops,
 }
 
-impl Ranking {
+impl ClientOrder {
     fn score(self, client: &ClientInfo) -> u64 {
         match self {
             Self::QueueLength => client.queue_len,
@@ -99,24 +105,25 @@ impl ClientQuery {
             && within(client.connected_at, self.gte_connected_at, self.lte_connected_at)
     }
 
-    /// Named clients are looked up, not scanned for.
+    /// Goes on while `take` gives true. Named clients are looked up, not scanned for.
     async fn run(
         self,
-        control: &Control,
-        mut take: impl FnMut(ClientInfo) -> ControlFlow<()>,
-    ) -> Result<(), Stopped> {
+        exchange: &Exchange,
+        mut take: impl AsyncFnMut(ClientInfo) -> Result<bool, ApiError>,
+    ) -> Result<(), ApiError> {
         if self.clientid.is_empty() {
-            let step: listing::Step<_> =
-                |shard, at, count, visit| shard.scan_clients(at, count, visit);
-            let size = |client: &ClientInfo| {
-                client.client_id.len() + client.username.as_deref().map_or(0, str::len)
-            };
-            return listing::scan(control, step, size, move |client| self.matches(client), take)
-                .await;
+            let mut clients = Scan::new(exchange, move |client| self.matches(client));
+            while let Some(client) = clients.next().await?
+                && take(client).await?
+            {}
+            return Ok(());
         }
         for client_id in &self.clientid {
-            let client = at_home(control, client_id, |shard, id| shard.client(id)).await?;
-            if client.filter(|client| self.matches(client)).is_some_and(|c| take(c).is_break()) {
+            let client =
+                at_home(exchange.control(), client_id, |shard, id| shard.client(id)).await?;
+            if let Some(client) = client.filter(|client| self.matches(client))
+                && !take(client).await?
+            {
                 break;
             }
         }
@@ -126,39 +133,25 @@ impl ClientQuery {
 
 pub async fn list(exchange: Exchange) -> Answer {
     let (query, mut pager) = (exchange.query::<ClientQuery>()?, Pager::new(&exchange)?);
-    let (control, page_end) = (exchange.control(), pager.end());
     if !passes(query.node.as_deref(), exchange.node_name()) {
         return pager.finish(None);
+    }
+    let row = |client| Client::new(client, exchange.gateway());
+    if let Some(order) = query.sort_by {
+        let mut ranking = pager.ranking(&exchange)?;
+        let rank = async |client| {
+            ranking.offer(order.score(&client), client);
+            Ok(true)
+        };
+        query.run(&exchange, rank).await?;
+        return pager.finish_with(ranking, row).await;
     }
     let total = if query.has_filter() {
         None
     } else {
-        Some(listing::total(control, Gauge::Sessions).await?)
+        Some(listing::total(exchange.control(), Gauge::Sessions).await?)
     };
-    let mut offer = |client| pager.offer(|| Client::new(client, exchange.gateway()));
-    let Some(ranking) = query.sort_by else {
-        query.run(control, offer).await?;
-        return pager.finish(total);
-    };
-
-    if page_end > RANKED_MAX {
-        return Err(ApiError::invalid_parameter("sort_by: reaches only the first 1000 clients"));
-    }
-    let (mut leaders, mut seen_count) = (BTreeMap::new(), 0_u64);
-    let rank = |client: ClientInfo| {
-        seen_count += 1;
-        let place = (Reverse(ranking.score(&client)), seen_count);
-        // One more than the page tells whether another follows.
-        let is_full = leaders.len() as u64 > page_end;
-        if !is_full || leaders.last_key_value().is_some_and(|(last, _)| place < *last) {
-            leaders.insert(place, client);
-            if is_full {
-                leaders.pop_last();
-            }
-        }
-        ControlFlow::Continue(())
-    };
-    query.run(control, rank).await?;
-    let _ = leaders.into_values().try_for_each(&mut offer);
-    pager.finish(Some(seen_count))
+    let offer = async |client| pager.offer(|| row(client)).await.map(|()| pager.wants_more());
+    query.run(&exchange, offer).await?;
+    pager.finish(total)
 }
