@@ -109,12 +109,15 @@ struct Overrides {
     /// Publishers and subscribers alike
     #[arg(long, conflicts_with_all = ["publishers", "subscribers"], value_parser = count(1, COUNT_MAX))]
     pairs: Option<usize>,
-    /// Clients of the idle, connect, subscribe, storm and suite-connection shapes
+    /// Clients of the idle, connect, subscribe, subscriptions, storm and suite-connection shapes
     #[arg(long, value_parser = count(1, COUNT_MAX))]
     clients: Option<usize>,
-    /// Messages under way for each publisher; for idle, handshakes under way
+    /// Messages under way for each publisher; for idle, handshakes; for subscriptions, packets
     #[arg(long, value_parser = count(1, u16::MAX.into()))]
     window: Option<usize>,
+    /// Each publisher sends one window, then waits until all the others' are through
+    #[arg(long)]
+    lockstep: bool,
     /// Messages, requests or connections started each second, in all; 0 is a closed loop
     #[arg(long, value_parser = clap::value_parser!(u64).range(..=1_000_000_000))]
     rate: Option<u64>,
@@ -139,12 +142,18 @@ struct Overrides {
     /// Set the retain flag on each message
     #[arg(long)]
     retain: bool,
+    /// Set the retain flag on one message in this many of each publisher
+    #[arg(long, conflicts_with = "retain", value_parser = clap::value_parser!(u64).range(1..))]
+    retain_every: Option<u64>,
     /// User Properties on each message
     #[arg(long, value_parser = count(0, 100_000))]
     user_properties: Option<usize>,
     /// Subscribe with wildcards
     #[arg(long)]
     wildcard: bool,
+    /// The first subscriber of a fan-out subscribes to `#`
+    #[arg(long)]
+    catch_all: bool,
     /// Extra subscriptions that match nothing
     #[arg(long, value_parser = count(0, COUNT_MAX))]
     background_subscriptions: Option<usize>,
@@ -154,12 +163,21 @@ struct Overrides {
     /// Make the predicates numeric ranges instead of equalities
     #[arg(long)]
     ranges: bool,
+    /// Put a plain topic in the place of each predicate
+    #[arg(long, conflicts_with_all = ["ranges", "retain", "retain_every"])]
+    plain_topics: bool,
+    /// Name the device's client id in each request of the requests shape
+    #[arg(long)]
+    name_devices: bool,
     /// Give each request a response topic of its own
     #[arg(long)]
     fresh_response_topics: bool,
-    /// Topics of the retained shape
+    /// Topics of the retained shape, or topic filters of the subscriptions shape
     #[arg(long, value_parser = count(1, COUNT_MAX))]
     topics: Option<usize>,
+    /// Topic filters in each SUBSCRIBE of the subscriptions shape
+    #[arg(long, value_parser = count(1, 100_000))]
+    entries: Option<usize>,
 }
 
 fn count(min: u64, max: u64) -> RangedU64ValueParser<usize> {
@@ -204,20 +222,25 @@ impl Options {
             subscribers: given.subscribers.or(pairs).unwrap_or(shape.subscribers),
             clients: given.clients.unwrap_or(shape.clients),
             window: given.window.unwrap_or(shape.window),
+            lockstep: given.lockstep,
             rate: given.rate.unwrap_or(shape.rate),
             payload: given.payload.unwrap_or(shape.payload),
             qos: given.qos.unwrap_or(shape.qos),
             publisher_version: publisher_version.unwrap_or(shape.publisher_version),
             subscriber_version: subscriber_version.unwrap_or(shape.subscriber_version),
             persistent: given.persistent || shape.persistent,
-            retain: given.retain,
+            retain_every: given.retain_every.or(given.retain.then_some(1)),
             user_properties: given.user_properties.unwrap_or(0),
             wildcard: given.wildcard,
+            catch_all: given.catch_all,
             background_subscriptions: given.background_subscriptions.unwrap_or(0),
             predicates: given.predicates.unwrap_or(shape.predicates),
             ranges: given.ranges,
+            plain_topics: given.plain_topics,
+            name_devices: given.name_devices,
             fresh_response_topics: given.fresh_response_topics,
             topics: given.topics.unwrap_or(shape.topics),
+            entries: given.entries.unwrap_or(shape.entries),
             duration: given.duration.unwrap_or(shape.duration),
             patience: given.patience.unwrap_or(shape.patience),
         };
@@ -238,6 +261,21 @@ fn check_combination(parameters: &Parameters) -> Result<()> {
         publishes_v5 || parameters.user_properties == 0,
         "--user-properties needs MQTT 5 publishers"
     );
+    ensure!(
+        !parameters.lockstep || matches!(parameters.engine, Engine::Flow(_)),
+        "--lockstep needs a shape that counts deliveries"
+    );
+    for (is_given, engine, fault) in [
+        (parameters.catch_all, Engine::Flow(Topology::FanOut), "--catch-all needs a fan-out shape"),
+        (
+            parameters.plain_topics,
+            Engine::Flow(Topology::Filtered),
+            "--plain-topics needs the filters shape",
+        ),
+        (parameters.name_devices, Engine::HttpRequests, "--name-devices needs the requests shape"),
+    ] {
+        ensure!(!is_given || parameters.engine == engine, fault);
+    }
     match parameters.engine {
         Engine::Flow(Topology::Filtered) | Engine::MqttRequests => {
             ensure!(publishes_v5 && subscribes_v5, "this shape needs MQTT 5 on both sides");
@@ -249,7 +287,9 @@ fn check_combination(parameters: &Parameters) -> Result<()> {
                 "an MQTT 3 device cannot learn a fresh response topic"
             );
         }
-        Engine::Retained => ensure!(parameters.rate == 0, "the retained shape is not paced"),
+        Engine::Retained | Engine::Subscriptions => {
+            ensure!(parameters.rate == 0, "this shape is not paced")
+        }
         _ => {}
     }
     Ok(())

@@ -37,6 +37,18 @@ impl Usage {
     }
 }
 
+/// The run time in nanoseconds of each of RingMQ's shard threads. Other brokers have none.
+pub fn shard_times(pid: u32) -> Vec<u64> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    threads
+        .filter_map(|thread| {
+            let read = |file| fs::read_to_string(thread.path().join(file)).ok();
+            read("comm").filter(|name| name.starts_with("shard-"))?;
+            field(&read("schedstat")?, 0).ok()
+        })
+        .collect()
+}
+
 fn field(text: &str, index: usize) -> Result<u64> {
     Ok(text.split_whitespace().nth(index).context("a field is missing")?.parse()?)
 }
@@ -53,5 +65,13 @@ mod tests {
         let worked = || Duration::from(ClockId::CLOCK_THREAD_CPUTIME_ID.now().unwrap());
         std::thread::spawn(move || while worked() < WORK {}).join().unwrap();
         assert!(Duration::from_nanos(total() - before) >= WORK / 2);
+    }
+
+    #[test]
+    fn only_threads_named_as_shards_have_a_shard_time() {
+        let count = || shard_times(std::process::id()).len();
+        assert_eq!(count(), 0);
+        let shard = std::thread::Builder::new().name("shard-0".into()).spawn(count).unwrap();
+        assert_eq!(shard.join().unwrap(), 1);
     }
 }

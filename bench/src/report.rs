@@ -14,11 +14,11 @@ use crate::{
 };
 
 /// The counters at one moment.
-#[derive(Clone, Copy)]
 pub struct Sample {
     pub time: Time,
     pub completed: u64,
     pub broker: Option<Usage>,
+    pub shard_times: Vec<u64>,
     pub bench: Usage,
 }
 
@@ -49,6 +49,9 @@ pub struct Cost {
     cpu_nanoseconds_each: Option<f64>,
     cores: f64,
     kernel_share: Option<f64>,
+    /// The busiest shard's CPU time, as a multiple of the mean.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    busiest_shard: Option<f64>,
     pub resident_bytes: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resident_bytes_each: Option<u64>,
@@ -56,6 +59,11 @@ pub struct Cost {
 
 fn ratio(part: u64, whole: u64) -> Option<f64> {
     (whole > 0).then(|| part as f64 / whole as f64)
+}
+
+fn busiest_against_mean(before: &[u64], after: &[u64]) -> Option<f64> {
+    let spent = before.iter().zip(after).map(|(from, to)| to.saturating_sub(*from));
+    ratio(spent.clone().max()? * spent.len() as u64, spent.sum())
 }
 
 impl Measurement {
@@ -83,6 +91,7 @@ impl Measurement {
                     cpu_nanoseconds_each: ratio(cpu(from, to), count),
                     cores: per_nanosecond(cpu(from, to)),
                     kernel_share: ratio(kernel, kernel + user),
+                    busiest_shard: busiest_against_mean(&before.shard_times, &after.shard_times),
                     resident_bytes: to.resident_bytes,
                     resident_bytes_each: None,
                 }
@@ -152,6 +161,7 @@ impl fmt::Display for Measurement {
                 cost.cpu_nanoseconds_each.map(|each| format!("{} each", time_text(each))),
                 Some(format!("{:.2} cores", cost.cores)),
                 cost.kernel_share.map(|share| format!("{:.0}% in the kernel", share * 100.0)),
+                cost.busiest_shard.map(|times| format!("busiest shard {times:.2}× the mean")),
             ];
             row("broker CPU", list(cpu))?;
             let memory = [
@@ -174,5 +184,17 @@ fn time_text(nanoseconds: f64) -> String {
         ..1e6 => format!("{:.2} µs", nanoseconds / 1e3),
         ..1e9 => format!("{:.2} ms", nanoseconds / 1e6),
         _ => format!("{:.2} s", nanoseconds / 1e9),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_busiest_shard_is_judged_by_the_measured_time_alone() {
+        assert_eq!(busiest_against_mean(&[900, 0, 0, 0], &[910, 50, 10, 10]), Some(2.5));
+        assert_eq!(busiest_against_mean(&[7], &[7]), None);
+        assert_eq!(busiest_against_mean(&[], &[]), None);
     }
 }

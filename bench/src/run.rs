@@ -8,7 +8,7 @@ use crate::{
     client::{Clients, Handler, Profile},
     engines::{Crowd, Rest},
     options::Options,
-    process::Usage,
+    process::{self, Usage},
     progress::Progress,
     report::{Measurement, Sample},
     shapes::Parameters,
@@ -106,6 +106,7 @@ impl<'a> Run<'a> {
             time: self.tally.tick(),
             completed: self.tally.completed,
             broker: self.options.pid.map(Usage::of).transpose()?,
+            shard_times: self.options.pid.map(process::shard_times).unwrap_or_default(),
             bench: Usage::of(std::process::id())?,
         })
     }

@@ -15,6 +15,7 @@ pub enum Engine {
     Storm,
     ConnectChurn,
     SubscribeChurn,
+    Subscriptions,
     Retained,
     Device,
 }
@@ -41,6 +42,7 @@ pub struct Parameters {
     pub subscribers: usize,
     pub clients: usize,
     pub window: usize,
+    pub lockstep: bool,
     pub rate: u64,
     pub payload: usize,
     #[serde(serialize_with = "qos_level")]
@@ -50,14 +52,18 @@ pub struct Parameters {
     #[serde(serialize_with = "protocol_level")]
     pub subscriber_version: Version,
     pub persistent: bool,
-    pub retain: bool,
+    pub retain_every: Option<u64>,
     pub user_properties: usize,
     pub wildcard: bool,
+    pub catch_all: bool,
     pub background_subscriptions: usize,
     pub predicates: usize,
     pub ranges: bool,
+    pub plain_topics: bool,
+    pub name_devices: bool,
     pub fresh_response_topics: bool,
     pub topics: usize,
+    pub entries: usize,
     #[serde(skip)]
     pub duration: Duration,
     #[serde(skip)]
@@ -86,20 +92,25 @@ const fn base(engine: Engine, publishers: usize, subscribers: usize, window: usi
         subscribers,
         clients: 0,
         window,
+        lockstep: false,
         rate: 0,
         payload: 64,
         qos: QoS::AtMostOnce,
         publisher_version: Version::V5,
         subscriber_version: Version::V5,
         persistent: false,
-        retain: false,
+        retain_every: None,
         user_properties: 0,
         wildcard: false,
+        catch_all: false,
         background_subscriptions: 0,
         predicates: 0,
         ranges: false,
+        plain_topics: false,
+        name_devices: false,
         fresh_response_topics: false,
         topics: 0,
+        entries: 0,
         duration: Duration::from_secs(5),
         patience: Duration::from_secs(10),
     }
@@ -158,6 +169,10 @@ static SHAPES: &[Shape] = &[
     shape("connect", "64 clients that connect and disconnect", clients(Engine::ConnectChurn, 64, 1)),
     shape("subscribe", "64 clients that subscribe and unsubscribe",
         clients(Engine::SubscribeChurn, 64, 1)),
+    shape("subscriptions", "CPU and memory for each of 200,000 distinct topic filters", Parameters {
+        topics: 200_000, entries: 100, duration: Duration::from_secs(2),
+        ..clients(Engine::Subscriptions, 200, 1)
+    }),
     // A full accept queue makes the kernel retry a connection after ever longer waits.
     shape("storm", "15,000 clients connect at once, beside a pair at 1,000 messages/s", Parameters {
         clients: 15_000, rate: 1000, patience: Duration::from_secs(40),

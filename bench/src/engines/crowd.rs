@@ -127,20 +127,24 @@ fn crowd<'a>(
     }))
 }
 
-/// Connects the clients, lets the broker settle, and sees how much its memory grew.
 pub fn idle(run: &mut Run, subscribes: bool) -> Result<()> {
     let parameters = run.parameters;
     let schedule = Schedule::new(1, parameters.rate);
     let mut crowd = Crowd { window: parameters.window, schedule, ..crowd(run, subscribes)? };
-    let before = run.sample()?.broker;
-    run.measure("connections", &mut crowd, Until::Done)?;
-    run.drive("holding", &mut Rest, Until::Elapsed(parameters.duration))?;
+    measure_growth(run, "connections", &mut crowd)
+}
+
+/// Measures a finite load, lets the broker settle, and sees how much its memory grew.
+pub fn measure_growth(run: &mut Run, unit: &'static str, load: &mut impl Load) -> Result<()> {
+    let (before, count) = (run.sample()?.broker, load.outstanding());
+    run.measure(unit, load, Until::Done)?;
+    run.drive("holding", &mut Rest, Until::Elapsed(run.parameters.duration))?;
     if let Some((before, after)) = before.zip(run.sample()?.broker)
         && let Some(cost) = &mut run.measurements[0].broker
     {
         let growth = after.resident_bytes.saturating_sub(before.resident_bytes);
         cost.resident_bytes = after.resident_bytes;
-        cost.resident_bytes_each = Some(growth / parameters.clients as u64);
+        cost.resident_bytes_each = Some(growth / count);
     }
     Ok(())
 }

@@ -24,6 +24,8 @@ const VALUE_BASE: usize = 1_000_000;
 const VALUE_DIGITS: usize = 7;
 /// A prime, by which successive messages stride through the predicates.
 const PREDICATE_STRIDE: u64 = 7919;
+/// In a PUBLISH's first byte.
+const RETAIN_FLAG: u8 = 1;
 const ROUTES_MAX: usize = 100_000_000;
 
 pub fn run(run: &mut Run, topology: Topology) -> Result<()> {
@@ -40,10 +42,17 @@ pub struct Flow<'a> {
     templates: Vec<Template>,
     schedule: Schedule,
     ledger: Ledger,
+    /// How many messages each publisher may have sent. Only lockstep limits that.
+    allowance: u64,
 }
 
 fn topic(prefix: &str, publisher: usize) -> String {
     format!("{prefix}/{publisher}/data")
+}
+
+/// Stands in for the predicate that holds for `value`.
+fn plain_topic(prefix: &str, value: usize) -> String {
+    format!("{prefix}/data/{value}")
 }
 
 fn filters(parameters: &Parameters, topology: Topology, prefix: &str, index: usize) -> Vec<String> {
@@ -51,6 +60,7 @@ fn filters(parameters: &Parameters, topology: Topology, prefix: &str, index: usi
     match (topology, parameters.wildcard) {
         (Topology::Pairs, false) => vec![topic(prefix, index)],
         (Topology::Pairs, true) => vec![format!("{prefix}/{index}/+")],
+        (Topology::FanOut, _) if parameters.catch_all && index == 0 => vec!["#".into()],
         (Topology::FanOut, false) => {
             (0..parameters.publishers).map(|publisher| topic(prefix, publisher)).collect()
         }
@@ -59,6 +69,7 @@ fn filters(parameters: &Parameters, topology: Topology, prefix: &str, index: usi
         (Topology::Filtered, _) => (VALUE_BASE + index..VALUE_BASE + parameters.predicates)
             .step_by(parameters.subscribers)
             .map(|value| match parameters.ranges {
+                _ if parameters.plain_topics => plain_topic(prefix, value),
                 true => format!("{all}?value>={value}&value<{}", value + 1),
                 false => format!("{all}?value={value}"),
             })
@@ -84,16 +95,18 @@ impl<'a> Flow<'a> {
         let publishers = run.connect(parameters.publishers, |_| Profile::new(version))?;
 
         let mut properties = message::properties(parameters);
-        if topology == Topology::Filtered {
+        if topology == Topology::Filtered && !parameters.plain_topics {
             // Being last, its digits end where the payload starts.
             properties.user_property("value", &VALUE_BASE.to_string());
         }
         let payload = vec![b'.'; parameters.payload];
         let template = |publisher| {
-            let topic = topic(&prefix, publisher);
+            let topic = match parameters.plain_topics {
+                true => plain_topic(&prefix, VALUE_BASE),
+                false => topic(&prefix, publisher),
+            };
             let publish = Publish {
                 qos: parameters.qos,
-                retain: parameters.retain,
                 topic: topic.as_bytes(),
                 properties: properties.as_properties(),
                 payload: &payload,
@@ -107,6 +120,7 @@ impl<'a> Flow<'a> {
             templates: (0..publishers.len()).map(template).collect(),
             schedule: Schedule::new(publishers.len(), parameters.rate),
             ledger: Ledger::new(publishers.len(), routes, copies as u32),
+            allowance: if parameters.lockstep { 0 } else { u64::MAX },
             publishers,
             subscribers,
         })
@@ -114,7 +128,7 @@ impl<'a> Flow<'a> {
 
     /// Leaves no retained message behind.
     pub fn clean_up(self, run: &mut Run) -> Result<()> {
-        if !self.parameters.retain {
+        if self.parameters.retain_every.is_none() {
             return Ok(());
         }
         self.subscribers.for_each(|client| run.clients.leave(client));
@@ -172,23 +186,32 @@ impl<'a> Flow<'a> {
 
 impl Load for Flow<'_> {
     fn offer(&mut self, clients: &mut Clients, now: Time) -> Result<Option<Time>> {
-        let Parameters { window, qos, payload, .. } = *self.parameters;
+        let Parameters { window, qos, payload, retain_every, plain_topics, .. } = *self.parameters;
+        if self.ledger.have_all_delivered(self.allowance) {
+            self.allowance += window as u64;
+            (0..self.publishers.len()).for_each(|publisher| self.schedule.wake(publisher));
+        }
         let next_due = self.schedule.advance(now);
         while let Some(publisher) = self.schedule.next_awake() {
             let client = self.publishers.start + publisher;
             while let Some(sequence) = self.ledger.next_sequence(publisher, window)
+                && sequence < self.allowance
                 && let Some(due) = self.schedule.due(publisher, sequence, now)
                 && let Some(id) = clients.claim_packet_id(client, qos, window)
             {
                 let stamp = Stamp { publisher, sequence, due };
-                let packet = self.templates[publisher].write(id, clients.output(client));
+                let template = &self.templates[publisher];
+                let packet = template.write(id, clients.output(client));
+                if retain_every.is_some_and(|period| sequence.is_multiple_of(period)) {
+                    packet[0] |= RETAIN_FLAG;
+                }
                 let (head, payload) = packet.split_at_mut(packet.len() - payload);
                 payload[..PAYLOAD_MIN].copy_from_slice(&stamp.to_bytes());
                 if self.topology == Topology::Filtered {
                     let mut digits = itoa::Buffer::new();
                     let value = digits.format(VALUE_BASE + self.predicate(stamp));
-                    let start = head.len() - VALUE_DIGITS;
-                    head[start..].copy_from_slice(value.as_bytes());
+                    let end = if plain_topics { template.id_offset } else { head.len() };
+                    head[end - VALUE_DIGITS..end].copy_from_slice(value.as_bytes());
                 }
                 self.ledger.publish(publisher);
             }

@@ -46,6 +46,11 @@ impl Ledger {
         self.outstanding
     }
 
+    /// Whether the first `count` messages of every publisher have arrived.
+    pub fn have_all_delivered(&self, count: u64) -> bool {
+        self.publishers.iter().all(|under_way| under_way.first >= count)
+    }
+
     /// The number of the publisher's next message, unless `window` are under way.
     #[inline]
     pub fn next_sequence(&self, publisher: usize, window: usize) -> Option<u64> {

@@ -49,8 +49,8 @@ pub fn properties(parameters: &Parameters) -> PropertyList {
 /// A PUBLISH, or an HTTP request.
 pub struct Template {
     pub bytes: Vec<u8>,
-    /// Where the packet identifier goes, if there is one.
-    id_offset: usize,
+    /// Where the topic ends, and the packet identifier goes if there is one.
+    pub id_offset: usize,
 }
 
 impl Template {

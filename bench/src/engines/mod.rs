@@ -9,6 +9,7 @@ mod ledger;
 mod message;
 mod requests;
 mod retained;
+mod subscriptions;
 
 use anyhow::Result;
 
@@ -31,6 +32,7 @@ pub fn start(run: &mut Run) -> Result<()> {
         Engine::Storm => crowd::storm(run),
         Engine::ConnectChurn => churn::connect(run),
         Engine::SubscribeChurn => churn::subscribe(run),
+        Engine::Subscriptions => subscriptions::run(run),
         Engine::Retained => retained::run(run),
         Engine::Device => device::run(run),
     }

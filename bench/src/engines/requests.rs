@@ -40,8 +40,10 @@ pub fn run(run: &mut Run) -> Result<()> {
     let (parameters, prefix) = (run.parameters, run.prefix.clone());
     let request_topic = |device| format!("{prefix}/{device}/request");
     let reply_topic = |caller| format!("{prefix}/reply/{caller}");
-    let devices = run.connect(parameters.subscribers, |device| {
-        subscriber(parameters, vec![request_topic(device)])
+    let client_id = |device| parameters.name_devices.then(|| format!("{prefix}/{device}"));
+    let devices = run.connect(parameters.subscribers, |device| Profile {
+        client_id: client_id(device),
+        ..subscriber(parameters, vec![request_topic(device)])
     })?;
     let fresh =
         |level| if parameters.fresh_response_topics { format!("/{level}") } else { "".into() };
@@ -61,7 +63,7 @@ pub fn run(run: &mut Run) -> Result<()> {
         let topic = request_topic(device);
         if over_http {
             let response_topic = format!("{prefix}/{device}/response{}", fresh(HOLE));
-            http_template(run, &topic, &response_topic, &payload)
+            http_template(run, client_id(device), &topic, &response_topic, &payload)
         } else {
             let response_topic = reply_topic(caller) + &fresh(HOLE);
             mqtt_template(parameters, &topic, &response_topic, &payload)
@@ -84,7 +86,13 @@ pub fn run(run: &mut Run) -> Result<()> {
     run.sustain("requests", &mut requests)
 }
 
-fn http_template(run: &Run, topic: &str, response_topic: &str, payload: &str) -> Template {
+fn http_template(
+    run: &Run,
+    client_id: Option<String>,
+    topic: &str,
+    response_topic: &str,
+    payload: &str,
+) -> Template {
     let mut request = json!({
         "topic": topic,
         "response_topic": response_topic,
@@ -92,6 +100,9 @@ fn http_template(run: &Run, topic: &str, response_topic: &str, payload: &str) ->
         "qos": run.parameters.qos as u8,
         "payload": payload,
     });
+    if let Some(client_id) = client_id {
+        request["client_id"] = client_id.into();
+    }
     for (key, value) in message::user_properties(run.parameters) {
         request["user_properties"][key] = value.into();
     }

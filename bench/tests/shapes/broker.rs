@@ -1,7 +1,7 @@
 //! A small MQTT 5 broker that can be told to misbehave.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io::{Read, Write},
     net::{SocketAddr, TcpListener, TcpStream},
     ops::ControlFlow,
@@ -32,6 +32,11 @@ pub struct State {
     clients: BTreeMap<usize, TcpStream>,
     subscriptions: Vec<(usize, String)>,
     pub retained: BTreeMap<String, Vec<u8>>,
+    /// The entries of each SUBSCRIBE so far.
+    pub subscribes: Vec<Vec<String>>,
+    /// The client and the retain flag of each PUBLISH so far.
+    pub publishes: Vec<(usize, bool)>,
+    pub client_ids: BTreeSet<String>,
     deliveries: usize,
     held: Vec<u8>,
 }
@@ -49,6 +54,9 @@ impl Broker {
             clients: BTreeMap::new(),
             subscriptions: Vec::new(),
             retained: BTreeMap::new(),
+            subscribes: Vec::new(),
+            publishes: Vec::new(),
+            client_ids: BTreeSet::new(),
             deliveries: 0,
             held: Vec::new(),
         }));
@@ -88,8 +96,13 @@ impl State {
             Packet::Connect(_) if self.fault == Fault::Refuse => {
                 Packet::ConnAck(ConnAck { code: ReasonCode::NOT_AUTHORIZED, ..ConnAck::default() })
             }
-            Packet::Connect(_) => Packet::ConnAck(ConnAck::default()),
+            Packet::Connect(connect) => {
+                self.client_ids.insert(connect.client_id.into());
+                Packet::ConnAck(ConnAck::default())
+            }
             Packet::Subscribe(subscribe) => {
+                self.subscribes
+                    .push(subscribe.filters.iter().map(|entry| entry.0.into()).collect());
                 let mut codes = Vec::new();
                 for (filter, options) in subscribe.filters {
                     self.subscriptions.push((client, filter.into()));
@@ -105,6 +118,7 @@ impl State {
                 Packet::UnsubAck(SubAck { id: unsubscribe.id, properties, codes })
             }
             Packet::Publish(publish) => {
+                self.publishes.push((client, publish.retain));
                 self.route(publish);
                 let Some(id) = publish.id else { return };
                 ack([AckKind::PubAck, AckKind::PubRec][publish.qos as usize - 1], id)

@@ -3,9 +3,11 @@
 mod broker;
 
 use std::{
+    collections::BTreeSet,
     io::{BufRead, BufReader, Read, Write},
     net::{TcpListener, TcpStream},
     process::{Command, Stdio},
+    sync::mpsc,
     thread,
 };
 
@@ -78,6 +80,7 @@ fn every_engine_passes_a_correct_broker_and_leaves_nothing_retained() {
         "idle --clients 20",
         "connect --clients 2 --rate 100 --persistent",
         "subscribe --clients 2",
+        "subscriptions --clients 3 --topics 50",
         "storm --clients 20",
         "retained --topics 200 --publishers 2",
     ] {
@@ -88,6 +91,61 @@ fn every_engine_passes_a_correct_broker_and_leaves_nothing_retained() {
         assert!(headline["latency_microseconds"]["p999"].as_f64() > Some(0.0), "{report}");
         assert!(headline["broker"]["resident_bytes"].as_u64() > Some(0), "{report}");
         assert!(broker.state.lock().unwrap().retained.is_empty());
+    }
+}
+
+/// The entries of each SUBSCRIBE in a run that passes.
+fn subscribes(arguments: &str) -> Vec<Vec<String>> {
+    let (report, broker) = bench_with_broker(Fault::None, arguments);
+    assert_eq!(report["ok"], true, "{report}");
+    broker.state.lock().unwrap().subscribes.clone()
+}
+
+#[test]
+fn subscriptions_are_distinct_and_come_in_packets_of_the_size_asked_for() {
+    let packets = subscribes("subscriptions --clients 2 --topics 25 --entries 5 --wildcard");
+    let mut sizes: Vec<_> = packets.iter().map(Vec::len).collect();
+    sizes.sort();
+    assert_eq!(sizes, [2, 3, 5, 5, 5, 5]);
+    let filters: BTreeSet<_> = packets.iter().flatten().collect();
+    assert!(filters.len() == 25 && filters.iter().all(|filter| filter.ends_with("/#")));
+}
+
+#[test]
+fn plain_topics_take_the_place_of_predicates() {
+    for qos in 0..2 {
+        let shape = "filters --publishers 2 --window 4 --predicates 25 --plain-topics";
+        let filters = subscribes(&format!("{shape} --qos {qos}")).concat();
+        assert!(filters.len() == 25 && !filters.concat().contains(['?', '+']), "{filters:?}");
+    }
+}
+
+#[test]
+fn one_subscriber_of_a_fan_out_can_take_every_topic() {
+    let filters = subscribes("fan-out --subscribers 3 --window 4 --catch-all").concat();
+    assert_eq!(filters.iter().filter(|filter| *filter == "#").count(), 1);
+}
+
+#[test]
+fn a_publisher_can_alternate_retained_and_plain_messages() {
+    let (report, broker) =
+        bench_with_broker(Fault::None, "pipelined --pairs 1 --window 4 --retain-every 2");
+    assert_eq!(report["ok"], true, "{report}");
+    let state = broker.state.lock().unwrap();
+    assert!(
+        state.publishes.iter().map(|(_, retain)| *retain).take(4).eq([true, false, true, false])
+    );
+    assert!(state.retained.is_empty());
+}
+
+#[test]
+fn in_lockstep_no_publisher_gets_a_window_ahead_of_another() {
+    let (report, broker) =
+        bench_with_broker(Fault::None, "pipelined-qos1 --pairs 3 --window 4 --lockstep");
+    assert_eq!(report["ok"], true, "{report}");
+    for step in broker.state.lock().unwrap().publishes.chunks_exact(3 * 4) {
+        let sent_by = |client| step.iter().filter(|(sender, _)| *sender == client).count();
+        assert!(step.iter().all(|(client, _)| sent_by(*client) == 4), "{step:?}");
     }
 }
 
@@ -146,6 +204,11 @@ fn options_that_cannot_work_are_refused_by_name() {
         ("pipelined --transport tls", "--ca-file"),
         ("filters --mqtt-version 3.1.1", "MQTT 5"),
         ("requests", "--api-key"),
+        ("idle --lockstep", "--lockstep"),
+        ("pipelined --catch-all", "--catch-all"),
+        ("pipelined --plain-topics", "--plain-topics"),
+        ("requests-mqtt --name-devices", "--name-devices"),
+        ("pipelined --retain-every 0", "--retain-every"),
     ] {
         let output = command(&broker, arguments).output().unwrap();
         assert!(!output.status.success());
@@ -153,8 +216,10 @@ fn options_that_cannot_work_are_refused_by_name() {
     }
 }
 
-/// Answers each sync request by itself, with `reply` applied to the request's payload.
-fn gateway(reply: fn(&str) -> String) -> String {
+/// Answers each sync request by itself, with `reply` applied to the request's payload. Returns its
+/// address and the `client_id` of each request.
+fn gateway(reply: fn(&str) -> String) -> (String, mpsc::Receiver<Value>) {
+    let (sender, client_ids) = mpsc::channel();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
     let serve = move |stream: TcpStream| -> Option<()> {
@@ -166,6 +231,7 @@ fn gateway(reply: fn(&str) -> String) -> String {
             let length = head.iter().find_map(|line| line.strip_prefix("Content-Length: "))?;
             let body = (&mut reader).take(length.parse().ok()?);
             let request = &serde_json::from_reader::<_, Value>(body).ok()?["request"];
+            sender.send(request["client_id"].clone()).ok()?;
             let payload = BASE64_STANDARD.encode(reply(request["payload"].as_str()?));
             let body =
                 json!({"response": {"request_id": request["request_id"], "payload": payload}});
@@ -176,21 +242,37 @@ fn gateway(reply: fn(&str) -> String) -> String {
         }
     };
     thread::spawn(move || {
-        listener.incoming().flatten().for_each(|stream| drop(thread::spawn(move || serve(stream))));
+        for stream in listener.incoming().flatten() {
+            let serve = serve.clone();
+            thread::spawn(move || serve(stream));
+        }
     });
-    address
+    (address, client_ids)
 }
 
 #[test]
 fn http_callers_match_each_reply_to_its_request() {
     let call = |reply| {
-        let arguments = format!("requests --pairs 3 --api-key k:s --http {}", gateway(reply));
-        bench(Fault::None, &arguments)
+        let (address, client_ids) = gateway(reply);
+        let report =
+            bench(Fault::None, &format!("requests --pairs 3 --api-key k:s --http {address}"));
+        assert!(client_ids.try_iter().all(|id| id.is_null()));
+        report
     };
     let report = call(str::to_owned);
     assert!(report["ok"] == true && report["results"][0]["count"].as_u64() > Some(0), "{report}");
     let report = call(|payload| payload.replacen('0', "f", 1));
     assert!(error_of(&report).contains("the reply to another"), "{report}");
+}
+
+#[test]
+fn http_callers_can_name_their_devices() {
+    let ((address, named), broker) = (gateway(str::to_owned), Broker::start(Fault::None));
+    let arguments = format!("requests --pairs 3 --name-devices --api-key k:s --http {address}");
+    bench_for(0, &broker, &arguments);
+    let named: BTreeSet<String> = named.try_iter().map(|id| id.as_str().unwrap().into()).collect();
+    assert_eq!(named.len(), 3);
+    assert_eq!(named, broker.state.lock().unwrap().client_ids);
 }
 
 #[test]
