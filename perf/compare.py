@@ -11,7 +11,8 @@ import sys
 from datetime import datetime, timezone
 from itertools import groupby
 
-from harness import brokers, machine, page, scenarios, summary, tables
+import disturbances
+from harness import brokers, findings, machine, page, scenarios, summary, tables
 
 
 def parse_options():
@@ -21,12 +22,12 @@ def parse_options():
     parser.add_argument("--brokers", type=lambda text: text.split(","), metavar="A,B", help="run only these of those given")
     parser.add_argument("--rounds", "-r", type=machine.positive(int), default=3, help="3 by default")
     parser.add_argument("--seconds", "-s", type=machine.positive(float), default=1, help="of each measurement; 1 by default")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a RingMQ setting; needs --print-only")
+    machine.add_settings_option(parser)
+    parser.add_argument("--targets", action="store_true", help="run only scenarios with a target, and their yardsticks")
     parser.add_argument("--list", action="store_true", help="name the scenarios and run nothing")
     parser.add_argument("--render", action="store_true", help="write the page from the saved results and run nothing")
     options = parser.parse_intermixed_args()
-    if options.set and not options.print_only:
-        parser.error("--set needs --print-only, because the page holds figures for default settings")
+    machine.check_settings(parser, options)
     if missing := [name for name in options.brokers or [] if name not in brokers.KINDS or not getattr(options, name)]:
         parser.error(f"--brokers names {missing[0]}, whose binary was not given")
     return options
@@ -47,14 +48,16 @@ def run_once(options, scenario, broker, seconds):
 
 
 def batches(chosen):
-    """Scenarios whose rounds interleave: each alone, or with the one before it if that is its yardstick."""
-    batch = []
+    """Scenarios whose rounds interleave: each alone, or with its yardstick."""
+    ids, batches = {scenario.id for scenario in chosen}, {}
     for scenario in chosen:
-        if batch and not (scenario.target and scenario.target["against"] == batch[-1].name):
-            yield batch
-            batch = []
-        batch.append(scenario)
-    yield batch
+        batches.setdefault(scenario.yardstick if scenario.yardstick in ids else scenario.id, []).append(scenario)
+    return batches.values()
+
+
+def split(chosen):
+    """Those that put a load on a broker, and those that disturb one."""
+    return [each for each in chosen if each not in disturbances.ALL], [each for each in chosen if each in disturbances.ALL]
 
 
 def measure(options, batch, contenders, conditions):
@@ -73,14 +76,15 @@ def measure(options, batch, contenders, conditions):
             rounds = entries.setdefault(summary.key(scenario.id, broker.name), fresh)["rounds"]
             # One failure decides the result, and a stalled broker takes long to give up on.
             if all(report["ok"] for report in rounds):
-                rounds.append(run_once(options, scenario, broker, seconds))
+                run = disturbances.run_once if scenario in disturbances.ALL else run_once
+                rounds.append(run(options, scenario, broker, seconds))
     return entries
 
 
 def main():
     options = parse_options()
-    known = scenarios.load(machine.ROOT / "perf/scenarios.toml")
-    chosen = scenarios.select(known, options.patterns or ["*"])
+    known = scenarios.load(machine.ROOT / "perf/scenarios.toml") + disturbances.ALL
+    chosen = scenarios.select(known, options.patterns or ["*"], options.targets)
     saved_path = options.results / "comparison.json"
     if options.list:
         for group, members in groupby(chosen, lambda scenario: scenario.group):
@@ -101,17 +105,20 @@ def main():
                 entries |= measured
                 if not options.print_only:
                     machine.write_json(saved_path, machine.read_json(saved_path) | measured)
-                    for comparison in summary.compare_all(batch, measured):
+                    for comparison in summary.compare_all(split(batch)[0], measured):
                         print(comparison.scenario.id, *filter(None, tables.judgement(comparison)), sep="  ", file=sys.stderr)
         except KeyboardInterrupt:
             print("interrupted; the finished scenarios follow", file=sys.stderr)
 
     saved = machine.read_json(saved_path)
-    comparisons = summary.compare_all(chosen, saved if options.render else entries)
-    print(tables.plain(comparisons))
+    shown, (loads, disturbed) = saved if options.render else entries, split(chosen)
+    comparisons = summary.compare_all(loads, shown)
+    print(*filter(None, [comparisons and tables.plain(comparisons), findings.plain(disturbed, shown)]), sep="\n\n")
     if not options.print_only:
-        page.write_comparisons(options.page, summary.compare_all(known, saved))
-    return int(any(comparison.verdict == "FAILED" for comparison in comparisons))
+        page.write_comparisons(options.page, summary.compare_all(split(known)[0], saved))
+        page.write_findings(options.page, disturbances.ALL, saved)
+    ours = (shown.get(summary.key(scenario.id, "ringmq"), {"rounds": []}) for scenario in chosen)
+    return int(any(not report["ok"] for entry in ours for report in entry["rounds"]))
 
 
 if __name__ == "__main__":

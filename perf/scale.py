@@ -5,9 +5,7 @@ The exit status is 0 only if every check passes.
 """
 
 import argparse
-import base64
 import ctypes
-import http.client
 import json
 import os
 import re
@@ -21,11 +19,12 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack
 from datetime import datetime, timezone
-from pathlib import Path
 
 from harness import brokers, machine, mqtt, page, summary, tables
+from harness.mqtt import require
+from harness.observe import authorization, call, peak_bytes
 
 PADDING = bytes(992)
 SLOW_READER_MESSAGES = 1_000_000
@@ -37,11 +36,6 @@ HTTP_LOADS = {"HTTP/1.1": [(100, 1), (1000, 1)], "HTTP/2": [(4, 25), (4, 250), (
 STORM_USERS, STORM_PAIR_SECONDS, PBKDF2_ITERATIONS = 15_000, 15, 1000
 
 
-def require(condition, fault):
-    if not condition:
-        raise mqtt.Mismatch(fault)
-
-
 def duration(seconds):
     return tables.nanoseconds(seconds * 1e9)
 
@@ -50,12 +44,8 @@ def since(began):
     return duration(time.monotonic() - began)
 
 
-def peak_bytes(process):
-    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) * 1024
-
-
 def peak(process):
-    return f"peak memory {tables.size(peak_bytes(process))}"
+    return f"peak memory {tables.size(peak_bytes(process.pid))}"
 
 
 def cpu_nanoseconds(process):
@@ -69,21 +59,9 @@ def numbered(number):
     return number.to_bytes(8) + PADDING
 
 
-def authorization(site):
-    return "Basic " + base64.b64encode(site.api_key.encode()).decode()
-
-
-def get(site, path):
-    with closing(http.client.HTTPConnection("127.0.0.1", site.http_port, mqtt.PATIENCE_SECONDS)) as connection:
-        connection.request("GET", f"/api/v5/{path}", headers={"Authorization": authorization(site)})
-        response = connection.getresponse()
-        require(response.status == 200, f"{path} answered {response.status}")
-        return json.load(response)
-
-
 def wait_for_rows(site, listing, count):
     deadline = time.monotonic() + mqtt.PATIENCE_SECONDS
-    while len(get(site, listing)["data"]) < count:
+    while len(call(site, "GET", listing)["data"]) < count:
         require(time.monotonic() < deadline, f"ringmq-bench did not appear among the {listing}")
         time.sleep(0.01)
 
@@ -101,15 +79,6 @@ class Stage:
 
     def load(self, site, shape, arguments):
         return machine.Load(self.options.bench, self.load_cores, shape, arguments | self.broker.bench_options(site))
-
-    @contextmanager
-    def restarted(self, site, killed):
-        """Sends SIGKILL, and yields a new process on the same data and the time at which it started."""
-        killed.kill()
-        killed.wait()
-        began = time.monotonic()
-        with self.broker.running_at(site) as process:
-            yield process, began
 
 
 def slow_reader(stage):
@@ -129,11 +98,11 @@ def slow_reader(stage):
         yield "The other subscriber", f"got all {SLOW_READER_MESSAGES:,} in order"
 
         # What waits in its queue is neither sent nor dropped until it reads.
-        kept, numbers = SLOW_READER_MESSAGES - get(site, "clients/stuck")["mqueue_dropped"], []
+        kept, numbers = SLOW_READER_MESSAGES - call(site, "GET", "clients/stuck")["mqueue_dropped"], []
         for packets in stuck.batches(kept, len(mqtt.publish(b"stream", numbered(0)))):
             numbers += (int.from_bytes(packet[-len(numbered(0)) : -len(PADDING)]) for packet in packets)
         require(numbers == sorted(set(numbers)), "the stuck subscriber got messages twice or out of order")
-        counters = get(site, "clients/stuck")
+        counters = call(site, "GET", "clients/stuck")
         sent, dropped = counters["send_msg"], counters["mqueue_dropped"]
         yield "The stuck subscriber, once it reads", f"{sent:,} sent in order, {dropped:,} counted as dropped"
         require(sent + dropped == SLOW_READER_MESSAGES, "sent and dropped do not add up to what was published")
@@ -153,9 +122,9 @@ def backlog(stage):
             publisher.publish_acknowledged(BACKLOG_MESSAGES, message)
         volume = tables.size(BACKLOG_MESSAGES * len(numbered(0)))
         yield f"Store {volume} of QoS 1 for an offline session, 1 kB each", f"{since(began)}, {peak(first)}"
-        first_peak = peak_bytes(first)
+        first_peak = peak_bytes(first.pid)
 
-        with stage.restarted(site, first) as (second, began), mqtt.Client(site.port, mqtt.connect(b"sleeper", True)) as sleeper:
+        with stage.broker.restarted(site, first) as (second, began), mqtt.Client(site.port, mqtt.connect(b"sleeper", True)) as sleeper:
             sleeper.expect(mqtt.CONNACK_RESUMED, "Session Present")
             yield "Resume the session after SIGKILL", since(began)
             began, cpu_before, due = time.monotonic(), cpu_nanoseconds(second), 0
@@ -169,7 +138,7 @@ def backlog(stage):
             sleeper.expect(mqtt.PINGRESP, "a PINGRESP after the last message")
             cpu = tables.nanoseconds((cpu_nanoseconds(second) - cpu_before) / due)
             yield f"Drain all {due:,} in order", f"{since(began)}, {cpu} of CPU a message, {peak(second)}"
-            is_small = max(first_peak, peak_bytes(second)) <= BACKLOG_RESIDENT_MAX
+            is_small = max(first_peak, peak_bytes(second.pid)) <= BACKLOG_RESIDENT_MAX
             require(is_small, f"memory went above {tables.size(BACKLOG_RESIDENT_MAX)}")
 
 
@@ -200,7 +169,7 @@ def time_listings(site, sessions):
 
     def timed(query, rows):
         began = time.monotonic()
-        require(len(get(site, f"clients?{query}")["data"]) == rows, f"clients?{query} did not list {rows}")
+        require(len(call(site, "GET", f"clients?{query}")["data"]) == rows, f"clients?{query} did not list {rows}")
         return time.monotonic() - began
 
     # The client that pings is alone on the last page.
@@ -212,7 +181,7 @@ def time_listings(site, sessions):
     with mqtt.connected(site.port, b"pinger") as client, ThreadPoolExecutor(1) as pool:
         pings = pool.submit(worst_ping, client)
         try:
-            times = [f"{name} {duration(sorted(timed(*call) for _ in range(5))[2])}" for name, call in listings.items()]
+            times = [f"{name} {duration(sorted(timed(*listing) for _ in range(5))[2])}" for name, listing in listings.items()]
         finally:
             is_done.set()
         return f"List {sessions:,} sessions", f"{', '.join(times)}; worst ping meanwhile {duration(pings.result())}"
@@ -234,7 +203,7 @@ def restart(stage):
             yield time_listings(site, sessions)
 
         greeting = mqtt.connect(device(sessions - 1), True)
-        with stage.restarted(site, first) as (second, began), mqtt.Client(site.port, greeting) as resumed:
+        with stage.broker.restarted(site, first) as (second, began), mqtt.Client(site.port, greeting) as resumed:
             resumed.expect(mqtt.CONNACK_RESUMED, "Session Present")
             with mqtt.connected(site.port, b"one", b"state/%03d/%03d" % divmod(RETAINED_MESSAGES - 1, 1000)) as client:
                 client.expect(state(RETAINED_MESSAGES - 1), "the last retained message")
@@ -247,7 +216,7 @@ def restart(stage):
                     missing.difference_update(packets)
                 require(not missing, f"{len(missing):,} retained messages did not come")
                 yield f"Send all {RETAINED_MESSAGES:,} to a subscriber of `#`", f"{since(began)}, {peak(second)}"
-            kept = get(site, "subscriptions?durable=true&limit=1&page=" + str(sessions))
+            kept = call(site, "GET", "subscriptions?durable=true&limit=1&page=" + str(sessions))
             require(kept["meta"].get("count") == sessions, f"{sessions:,} subscriptions did not outlive the restart")
             require(seconds <= RESTART_SECONDS_MAX, f"the restart took more than {RESTART_SECONDS_MAX} s")
 

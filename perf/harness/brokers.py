@@ -4,6 +4,7 @@ import base64
 import getpass
 import hashlib
 import json
+import os
 import re
 import socket
 import subprocess
@@ -32,6 +33,7 @@ class Site:
     transport: str
     has_users: bool
     settings: list
+    environment: dict | None = None
 
     @property
     def is_secure(self):
@@ -52,6 +54,7 @@ class Site:
 
 
 class Broker:
+    name: str
     transports = ("tcp", "tls", "ws", "wss")
 
     def __init__(self, binary):
@@ -73,10 +76,10 @@ class Broker:
         return options
 
     @contextmanager
-    def running(self, workspace, cores, transport="tcp", users=0, settings=()):
+    def running(self, workspace, cores, transport="tcp", users=0, settings=(), environment=None):
         """Yields the site and the process of a broker that has just started, with no state."""
         with tempfile.TemporaryDirectory(dir=workspace) as directory:
-            site = Site(Path(directory), cores, *free_ports(2), transport, users > 0, settings)
+            site = Site(Path(directory), cores, *free_ports(2), transport, users > 0, settings, environment)
             if site.is_secure:
                 write_certificate(site)
             if users:
@@ -85,16 +88,26 @@ class Broker:
                 yield site, process
 
     @contextmanager
-    def running_at(self, site):
+    def running_at(self, site, seconds_max=START_SECONDS_MAX):
         """Yields a process that listens, with whatever state the site holds."""
         with site.file("log").open("a") as log:
-            process = subprocess.Popen(pinned(site.cores, self.command(site)), stdout=log, stderr=log, cwd=site.directory)
+            command, environment = pinned(site.cores, self.command(site)), os.environ | (site.environment or {})
+            process = subprocess.Popen(command, stdout=log, stderr=log, cwd=site.directory, env=environment)
         try:
-            wait_until_listening(process, site, self.ports(site))
+            wait_until_listening(process, site, self.ports(site), seconds_max)
             yield process
         finally:
             process.kill()
             process.wait()
+
+    @contextmanager
+    def restarted(self, site, killed, seconds_max=START_SECONDS_MAX):
+        """Sends SIGKILL, and yields a new process on the same data and the time at which it started."""
+        killed.kill()
+        killed.wait()
+        began = time.monotonic()
+        with self.running_at(site, seconds_max) as process:
+            yield process, began
 
 
 class RingMq(Broker):
@@ -187,14 +200,14 @@ def exit_cause(process, site):
     return f"the broker exited with status {process.returncode}: {' '.join(last_lines)}"
 
 
-def wait_until_listening(process, site, ports):
-    deadline = time.monotonic() + START_SECONDS_MAX
+def wait_until_listening(process, site, ports, seconds_max):
+    deadline = time.monotonic() + seconds_max
     for port in ports:
         while True:
             if process.poll() is not None:
                 raise StartError(exit_cause(process, site))
             if time.monotonic() > deadline:
-                raise StartError(f"the broker did not listen within {START_SECONDS_MAX} s")
+                raise StartError(f"the broker did not listen within {seconds_max} s")
             with socket.socket() as probe:
                 if probe.connect_ex(("127.0.0.1", port)) == 0:
                     break

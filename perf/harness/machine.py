@@ -8,6 +8,7 @@ import resource
 import shutil
 import subprocess
 from argparse import ArgumentTypeError
+from itertools import cycle, islice
 from pathlib import Path
 
 from .brokers import KINDS, pinned
@@ -23,10 +24,10 @@ def executable(text):
     return Path(path).absolute()
 
 
-def positive(kind):
+def positive(kind, bound=10**6):
     def number(text):
-        if not 0 < kind(text) < 1e6:
-            raise ArgumentTypeError("expected a number above 0 and below a million")
+        if not 0 < kind(text) < bound:
+            raise ArgumentTypeError(f"expected a number above 0 and below {bound:,}")
         return kind(text)
 
     return number
@@ -46,6 +47,15 @@ def add_options(parser):
     )
 
 
+def add_settings_option(parser):
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a RingMQ setting; needs --print-only")
+
+
+def check_settings(parser, options):
+    if options.set and not options.print_only:
+        parser.error("--set needs --print-only, because the page holds figures for default settings")
+
+
 def prepare(options):
     """Returns the brokers that were given."""
     options.workspace = options.workspace.absolute()
@@ -56,11 +66,11 @@ def prepare(options):
 
 
 def divide_cores(shards):
-    """The broker's cores and the load generator's. They share only where the machine has none to spare."""
+    """The broker's cores and the load generator's. Shards and load share only where the machine has none to spare."""
     cores = sorted(os.sched_getaffinity(0))
-    if len(cores) < max(shards, 2):
-        raise SystemExit(f"this needs {max(shards, 2)} CPUs")
-    return cores[:shards], cores[shards:][-1:] or cores
+    if len(cores) < 2:
+        raise SystemExit("this needs 2 CPUs")
+    return list(islice(cycle(cores), shards)), cores[shards:][-1:] or cores
 
 
 def describe(workspace):

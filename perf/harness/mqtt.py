@@ -12,6 +12,11 @@ class Mismatch(Exception):
     """The broker did something other than what was due."""
 
 
+def require(condition, fault):
+    if not condition:
+        raise Mismatch(fault)
+
+
 def text(value):
     return len(value).to_bytes(2) + value
 
@@ -51,8 +56,12 @@ def pubacks(packet_ids):
 
 
 class Client:
-    def __init__(self, port, first_bytes):
-        self.socket = socket.create_connection(("127.0.0.1", port), PATIENCE_SECONDS)
+    def __init__(self, port, first_bytes, source=None):
+        self.socket = socket.socket()
+        self.socket.settimeout(PATIENCE_SECONDS)
+        if source:
+            self.socket.bind((source, 0))
+        self.socket.connect(("127.0.0.1", port))
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         # Closing resets, so that 100,000 connections leave no ports in TIME_WAIT.
         self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))

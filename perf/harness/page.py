@@ -2,7 +2,7 @@
 
 from itertools import groupby
 
-from . import plots, tables
+from . import findings, plots, tables
 
 
 def write_region(page, name, content):
@@ -24,6 +24,12 @@ def write_image(page, name, description, svg):
     directory.mkdir(parents=True, exist_ok=True)
     (directory / f"{name}.svg").write_text(svg)
     return f"![{description}]({directory.name}/{name}.svg)"
+
+
+def write_findings(page, disturbances, entries):
+    for group, members in groupby(disturbances, lambda each: each.group):
+        if content := findings.markdown(list(members), entries):
+            write_region(page, group, content)
 
 
 def write_comparisons(page, comparisons):

@@ -29,6 +29,15 @@ class Scenario:
         return f"{self.group}/{self.name}"
 
     @property
+    def has_target(self):
+        return bool(self.target)
+
+    @property
+    def yardstick(self):
+        """The id of the scenario that its target is measured against, if there is such a one."""
+        return self.target and f"{self.group}/{self.target['against']}"
+
+    @property
     def transport(self):
         return self.options("ringmq").get("--transport", "tcp")
 
@@ -47,13 +56,24 @@ class Scenario:
         return options
 
 
+def on_shards(scenario, count):
+    """A target holds only on the shard count that it names."""
+    target = scenario.target if scenario.target and scenario.target["shards"] == count else None
+    return replace(scenario, name=f"{scenario.name}-{count}", shards=count, target=target)
+
+
 def load(path):
     scenarios = []
     for group, shared in tomllib.loads(path.read_text()).items():
         for name, own in shared.pop("scenarios").items():
             keys = shared | own
             tenfold, rates = keys.pop("tenfold", None), keys.pop("rates", [])
+            if "at_most" in keys.get("target", {}):
+                keys["target"] = keys["target"] | {"ratio": 1 / keys["target"]["at_most"]}
             usual = Scenario(group, name, **keys)
+            if isinstance(usual.shards, list):
+                scenarios += [on_shards(usual, count) for count in usual.shards]
+                continue
             scenarios += [
                 replace(usual, name=f"{name}-{rate}", extra=f"--rate {rate}", curve=name, rate=rate) for rate in rates
             ] or [usual]
@@ -62,7 +82,7 @@ def load(path):
     return scenarios
 
 
-def select(scenarios, patterns):
+def select(scenarios, patterns, needs_target):
     """A pattern is a group, `group/name` or a name, which means the first group that has it; `*` is a wildcard."""
     wanted = set()
     for pattern in patterns:
@@ -72,6 +92,7 @@ def select(scenarios, patterns):
         if not found:
             raise SystemExit(f"no group or scenario matches {pattern!r}; --list shows them")
         wanted |= {scenario.id for scenario in found}
-        # A ratio to another scenario means something only if the two ran together.
-        wanted |= {f"{each.group}/{each.target['against']}" for each in found if each.target}
+    chosen = [each for each in scenarios if each.id in wanted and (each.has_target or not needs_target)]
+    # A ratio to another scenario means something only if the two ran together.
+    wanted = {scenario.id for scenario in chosen} | {scenario.yardstick for scenario in chosen}
     return [scenario for scenario in scenarios if scenario.id in wanted]

@@ -8,6 +8,7 @@ from .brokers import KINDS
 FIELDS = {
     "cpu": ("broker", "cpu_nanoseconds_each"),
     "memory": ("broker", "resident_bytes_each"),
+    "balance": ("broker", "busiest_shard"),
     "seconds": ("seconds",),
     "rate": ("per_second",),
     "p50": ("latency_microseconds", "p50"),
@@ -18,6 +19,7 @@ FIELDS = {
 }
 # A paced run below this share of its offered load did not keep up.
 PACE_SHARE_MIN = 0.95
+MEAN = "mean"
 
 
 def key(scenario_id, broker):
@@ -56,6 +58,16 @@ class Figures:
 
 
 @dataclass
+class MeanShard:
+    """The yardstick of "balance", which is a multiple of the mean already."""
+
+    entry: dict
+
+    def __getitem__(self, field):
+        return 1
+
+
+@dataclass
 class Comparison:
     scenario: object
     figures: list
@@ -79,8 +91,11 @@ def compare(scenario, entries):
         others = {rival.title: rival for rival in figures.values()}
     elif against in KINDS:
         others = {rival.title: rival for rival in figures.values() if rival.broker == against}
+    elif against == MEAN and ours:
+        others = {"the mean": MeanShard(ours.entry)}
     else:
-        others = {against: other for other in figures_of(scenario, f"{scenario.group}/{against}", entries).values()}
+        yardstick = figures_of(scenario, scenario.yardstick, entries).get("ringmq")
+        others = {against: yardstick} if yardstick else {}
     others = {name: other for name, other in others.items() if other[measure]}
 
     if ours and ours.failure:

@@ -35,7 +35,8 @@ def share(value):
 
 MEASURES = {
     "cpu": nanoseconds,
-    "memory": lambda value: f"{size(value)} a client",
+    "memory": lambda value: f"{size(value)} each",
+    "balance": lambda value: f"busiest shard {value:.2f}×",
     "seconds": lambda value: f"{nanoseconds(value * 1e9)} in all",
     "p99": lambda value: f"p99 {microseconds(value)}",
 }
@@ -59,8 +60,12 @@ def details(figures):
 def judgement(comparison):
     """The ratio, the target and the result."""
     target, ratio = comparison.scenario.target, ""
+    at_most = target and target.get("at_most")
     if comparison.ratio:
-        ratio = f"{comparison.ratio:.2f}× {comparison.against}" + " †" * (not comparison.is_interleaved)
+        ratio = f"costs {1 / comparison.ratio:.2f}×" if at_most else f"{comparison.ratio:.2f}×"
+        ratio += f" {comparison.against}" + " †" * (not comparison.is_interleaved)
+    if at_most:
+        return [ratio, f"at most {at_most:g}×", comparison.verdict]
     goal = f"{target['ratio']:g}×" + ", p99 no worse" * target.get("p99", False) if target else ""
     return [ratio, goal, comparison.verdict]
 
@@ -70,14 +75,18 @@ def failures(comparisons):
         yield from ((comparison.scenario, figures) for figures in comparison.figures if figures.failure)
 
 
+def columns(rows):
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
 def plain(comparisons):
     rows = [["Scenario", "Broker", "Cost", *DETAILS[1:], "Ratio", "Target", "Result"]]
     for comparison in comparisons:
         for index, figures in enumerate(comparison.figures):
             row = [comparison.scenario.id, figures.title, cost(comparison, figures), *details(figures)[1:]]
             rows.append(["", *row[1:], "", "", ""] if index else row + judgement(comparison))
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines = [columns(rows)]
     lines += [f"{scenario.id}: {figures.title} failed {figures.failure}" for scenario, figures in failures(comparisons)]
     return "\n".join(lines)
 
@@ -122,19 +131,19 @@ def footnotes(comparisons):
     return "\n".join(f"- {note}" for note in notes)
 
 
-def conditions(comparisons):
-    """What the figures were measured with. After partial runs there may be several answers."""
-    figures = [figures for comparison in comparisons for figures in comparison.figures]
+def conditions(entries):
+    """What each broker's entries were measured with. After partial runs there may be several answers."""
 
     def distinct(text, separator=" or "):
-        return separator.join(dict.fromkeys(text(each) for each in figures))
+        return separator.join(dict.fromkeys(text(entry | {"title": KINDS[broker].title}) for broker, entry in entries))
 
-    versions = distinct(lambda each: f"{each.title} {each.entry['version']}", ", ")
-    rounds = distinct(lambda each: f"{len(each.entry['rounds'])} × {each.entry['seconds']:g} s")
-    machines, days = distinct(lambda each: each.entry["machine"]), distinct(lambda each: each.entry["started"][:10])
+    versions = distinct(lambda each: f"{each['title']} {each['version']}", ", ")
+    rounds = distinct(lambda each: f"{len(each['rounds'])} × {each['seconds']:g} s")
+    machines, days = distinct(lambda each: each["machine"]), distinct(lambda each: each["started"][:10])
     return f"{versions}. Medians of {rounds}, on {days}. {machines}."
 
 
 def markdown(comparisons, images):
     folded = f"<details><summary>Rate, latency and memory</summary>\n\n{every_figure(comparisons)}\n\n</details>"
-    return "\n\n".join(filter(None, [overview(comparisons), footnotes(comparisons), *images, folded, conditions(comparisons)]))
+    entries = [(figures.broker, figures.entry) for comparison in comparisons for figures in comparison.figures]
+    return "\n\n".join(filter(None, [overview(comparisons), footnotes(comparisons), *images, folded, conditions(entries)]))
