@@ -46,6 +46,9 @@ impl<T> FilterMap<T> {
             self.wildcard.take_if(|trie| trie.len() == 0);
             value
         } else {
+            if self.literal.len() * 8 < self.literal.capacity() {
+                self.literal.shrink_to(self.literal.len() * 2);
+            }
             self.literal.swap_remove(filter)
         }
     }

@@ -1,39 +1,80 @@
 //! An ordered map from topics that finds the topics matching a filter, a page at a time.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::ops::{Bound, ControlFlow};
+use std::sync::Arc;
 
-use crate::filter::{ALL_LEVELS, ONE_LEVEL, hides_from, levels, split_level};
+use slab::Slab;
+
+use crate::filter::{
+    ALL_LEVELS, ONE_LEVEL, filter_matches, has_wildcards, hides_from, levels, split_level,
+};
+use crate::level_index::LevelIndex;
 
 /// Comparing this many bytes costs about as much as going on to the next entry.
 const BYTES_PER_STEP: usize = 256;
 
-/// Holds one value for each topic, in the order of the topics' bytes.
-///
-/// A scan's cursor is a topic, so the map may change freely between pages.
+/// Holds one value for each topic, in the order of the topics' bytes. It may change freely between
+/// the pages of a scan or a search.
 #[derive(Debug)]
 pub struct TopicMap<T> {
-    entries: BTreeMap<Box<[u8]>, T>,
+    numbers: BTreeMap<Arc<[u8]>, u32>,
+    /// By number. Boxed, so that the place of a removed one takes little.
+    entries: Slab<Box<(Arc<[u8]>, T)>>,
+    /// Has the topics below `indexed_count`. The searches that need it extend it as they go, so
+    /// storing a topic costs nothing here until a filter with a `+` is asked for.
+    index: LevelIndex,
+    indexed_count: u32,
+}
+
+/// Where a [`TopicMap::search`] goes on. The default is its start.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SearchCursor {
+    after: Option<Box<[u8]>>,
+    number: u32,
 }
 
 impl<T> Default for TopicMap<T> {
     fn default() -> Self {
-        Self { entries: BTreeMap::new() }
+        Self {
+            numbers: BTreeMap::new(),
+            entries: Slab::new(),
+            index: LevelIndex::default(),
+            indexed_count: 0,
+        }
     }
 }
 
 impl<T> TopicMap<T> {
     /// Returns the value that the topic had before.
     pub fn insert(&mut self, topic: &[u8], value: T) -> Option<T> {
-        self.entries.insert(topic.into(), value)
+        let place = match self.numbers.entry(topic.into()) {
+            Entry::Vacant(place) => place,
+            Entry::Occupied(it) => {
+                return Some(std::mem::replace(&mut self.entries[*it.get() as usize].1, value));
+            }
+        };
+        let number = self.entries.insert(Box::new((Arc::clone(place.key()), value))) as u32;
+        if *place.insert(number) < self.indexed_count {
+            self.index.insert(topic, number);
+        }
+        None
     }
 
     pub fn get(&self, topic: &[u8]) -> Option<&T> {
-        self.entries.get(topic)
+        self.numbers.get(topic).map(|&number| &self.entries[number as usize].1)
     }
 
     pub fn remove(&mut self, topic: &[u8]) -> Option<T> {
-        self.entries.remove(topic)
+        let number = self.numbers.remove(topic)?;
+        if number < self.indexed_count {
+            self.index.remove(topic, number);
+        }
+        let (_, value) = *self.entries.remove(number as usize);
+        if self.entries.is_empty() {
+            (self.entries, self.indexed_count) = (Slab::new(), 0);
+        }
+        Some(value)
     }
 
     pub fn len(&self) -> usize {
@@ -44,17 +85,97 @@ impl<T> TopicMap<T> {
         self.entries.is_empty()
     }
 
+    /// Offers `take` the values of matching topics, in no particular order, until it declines one or
+    /// `steps` are used up. Its work follows the matches and not the size of the map, except that
+    /// the first searches with a `+` index the topics that have come since the last.
+    ///
+    /// Returns whether the search is complete. If not, `cursor` goes on with any declined value.
+    pub fn search(
+        &mut self,
+        filter: &[u8],
+        cursor: &mut SearchCursor,
+        steps: &mut usize,
+        mut take: impl FnMut(&T) -> bool,
+    ) -> bool {
+        *steps = steps.saturating_sub(1 + filter.len() / BYTES_PER_STEP);
+        if self.is_empty() || !has_wildcards(filter) {
+            return self.get(filter).is_none_or(take);
+        }
+        if filter.contains(&ONE_LEVEL[0]) {
+            return self.search_index(filter, &mut cursor.number, steps, take);
+        }
+        // The matches of `a/b/#` are neighbours.
+        let (mut taken, mut is_declined, mut count) = (None, false, 0);
+        let next = self.scan(filter, cursor.after.as_deref(), *steps, |topic, value| {
+            is_declined = !take(value);
+            if is_declined {
+                return ControlFlow::Break(());
+            }
+            (taken, count) = (Some(topic), count + 1);
+            ControlFlow::Continue(())
+        });
+        *steps = steps.saturating_sub(count);
+        if !is_declined {
+            cursor.after = next;
+        } else if let Some(topic) = taken {
+            cursor.after = Some(topic.into());
+        }
+        !is_declined && cursor.after.is_none()
+    }
+
+    fn search_index(
+        &mut self,
+        filter: &[u8],
+        number: &mut u32,
+        steps: &mut usize,
+        mut take: impl FnMut(&T) -> bool,
+    ) -> bool {
+        /// Where matches lie close together, looking at each topic is quicker than the index.
+        const LOOKS_AFTER_MATCH: usize = 8;
+        const STEPS_TO_INDEX: usize = 16;
+        let (terms, mut looks_left) = (self.index.terms(filter), 0_usize);
+        loop {
+            looks_left = looks_left.saturating_sub(1);
+            if looks_left == 0 && *number < self.indexed_count {
+                *number = self.index.skip(&terms, *number).unwrap_or(self.indexed_count);
+                *steps = steps.saturating_sub(terms.len());
+            }
+            if *number as usize >= self.entries.capacity() {
+                return true;
+            }
+            let is_new = *number == self.indexed_count;
+            self.indexed_count += u32::from(is_new);
+            if let Some((topic, value)) = self.entries.get(*number as usize).map(Box::as_ref) {
+                if is_new {
+                    self.index.insert(topic, *number);
+                    *steps = steps.saturating_sub(STEPS_TO_INDEX);
+                }
+                *steps = steps.saturating_sub(topic.len() / BYTES_PER_STEP);
+                if filter_matches(filter, topic) {
+                    if !take(value) {
+                        return false;
+                    }
+                    looks_left = LOOKS_AFTER_MATCH;
+                }
+            }
+            (*number, *steps) = (*number + 1, steps.saturating_sub(1));
+            if *steps == 0 {
+                return false;
+            }
+        }
+    }
+
     /// Visits matching topics after `after`, in order, until `visit` breaks or `steps_max` entries
     /// (at least one) were looked at. A long topic counts as several. Seeks past the topics that cannot match.
     ///
     /// Returns the cursor to go on from, or `None` at the end. The cursor is the last topic looked
     /// at: the one on which `visit` broke is not visited again.
-    pub fn scan(
-        &self,
+    pub fn scan<'a>(
+        &'a self,
         filter: &[u8],
         after: Option<&[u8]>,
         steps_max: usize,
-        visit: impl FnMut(&[u8], &T) -> ControlFlow<()>,
+        visit: impl FnMut(&'a [u8], &T) -> ControlFlow<()>,
     ) -> Option<Box<[u8]>> {
         self.walk(|topic, target| judge(filter, topic, target), after, steps_max, visit)
     }
@@ -69,14 +190,14 @@ impl<T> TopicMap<T> {
         self.walk(|_, _| Verdict::Match, after, steps_max, visit)
     }
 
-    fn walk(
-        &self,
+    fn walk<'a>(
+        &'a self,
         judge: impl Fn(&[u8], &mut Vec<u8>) -> Verdict,
         after: Option<&[u8]>,
         steps_max: usize,
-        mut visit: impl FnMut(&[u8], &T) -> ControlFlow<()>,
+        mut visit: impl FnMut(&'a [u8], &T) -> ControlFlow<()>,
     ) -> Option<Box<[u8]>> {
-        let from = |start: Bound<&[u8]>| self.entries.range::<[u8], _>((start, Bound::Unbounded));
+        let from = |start: Bound<&[u8]>| self.numbers.range::<[u8], _>((start, Bound::Unbounded));
         let mut entries = from(after.map_or(Bound::Unbounded, Bound::Excluded));
         let mut target = Vec::new();
         let mut verdict = after.map_or(Verdict::Miss, |topic| judge(topic, &mut target));
@@ -94,12 +215,16 @@ impl<T> TopicMap<T> {
             {
                 return Some(cursor.into());
             }
-            let (topic, value) = entry;
+            let (topic, &number) = entry;
             verdict = judge(topic, &mut target);
             let is_match = verdict == Verdict::Match;
             last = Some((
                 topic,
-                if is_match { visit(topic, value) } else { ControlFlow::Continue(()) },
+                if is_match {
+                    visit(topic, &self.entries[number as usize].1)
+                } else {
+                    ControlFlow::Continue(())
+                },
             ));
             steps += 1 + (topic.len() + target.len()) / BYTES_PER_STEP;
         }

@@ -260,6 +260,7 @@ proptest! {
             let holds = |&it: &usize| toggled[it].iter().all(|clause| clause_holds(clause, message));
             for (number, expression) in expressions.iter().enumerate() {
                 prop_assert_eq!(expression_holds(expression, &facts), holds(&number));
+                prop_assert_eq!(expression.holds(&facts), holds(&number));
             }
             let mut found = matching(&indexes[0], &facts);
             prop_assert_eq!(&found, &matching(&indexes[1], &facts));

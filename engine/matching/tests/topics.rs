@@ -5,7 +5,9 @@ use proptest::collection::{btree_set, vec};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
-use ringmq_matching::{FilterMap, TopicMap, filter_matches, has_wildcards};
+use ringmq_matching::{
+    FilterMap, Fingerprinter, SearchCursor, TopicMap, WildcardDepths, filter_matches, has_wildcards,
+};
 
 /// `!` sorts before `/` and `0` right after it, which is where a seek can go wrong.
 const LEVELS: &[&str] = &["a", "a!", "a0", "b", "", "$s", "a-level-too-long-to-lie-inline"];
@@ -214,5 +216,92 @@ proptest! {
             let expected = Vec::from_iter(topics.iter().filter(|it| matches(&filter, it)).cloned());
             prop_assert_eq!(scan_in_pages(&map, &filter, steps_max, flow).0, expected);
         }
+    }
+}
+
+/// All that a search finds when each page takes `page_len` values, and the steps that it took.
+fn search(
+    map: &mut TopicMap<String>,
+    filter: &str,
+    steps_max: usize,
+    page_len: usize,
+) -> (Vec<String>, usize) {
+    let (mut found, mut cursor, mut total) = (Vec::new(), SearchCursor::default(), 0);
+    loop {
+        let (mut steps, end) = (steps_max, found.len() + page_len);
+        let is_complete = map.search(filter.as_bytes(), &mut cursor, &mut steps, |topic| {
+            (found.len() < end).then(|| found.push(topic.clone())).is_some()
+        });
+        total += steps_max - steps;
+        if is_complete {
+            found.sort();
+            return (found, total);
+        }
+    }
+}
+
+fn named_map(topics: impl IntoIterator<Item = String>) -> TopicMap<String> {
+    let mut map = TopicMap::default();
+    topics.into_iter().for_each(|topic| _ = map.insert(topic.as_bytes(), topic.clone()));
+    map
+}
+
+#[test]
+fn a_search_that_matches_few_topics_takes_few_steps() {
+    let topics =
+        (0..20_000).flat_map(|it| ["state", "temp"].map(|kind| format!("dev/{it}/{kind}")));
+    let mut map = named_map(topics);
+    assert_eq!(search(&mut map, "+/none", 1000, 1000).0, [""; 0]);
+    map.insert(b"dev/7/alarm", "dev/7/alarm".into());
+    for (filter, count) in [
+        ("dev/+/alarm", 1),
+        ("+/+/none", 0),
+        ("dev/+", 0),
+        ("+/7/#", 3),
+        ("dev/7/#", 3),
+        ("dev/7/+", 3),
+    ] {
+        let (found, steps) = search(&mut map, filter, 1000, 1000);
+        assert!(found.len() == count && steps < 100, "{filter}: {steps} steps for {found:?}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_search_finds_each_match_once_however_it_is_paged(
+        topics in btree_set(topic(), 0..60),
+        removed in vec(topic(), 0..60),
+        added in vec(topic(), 0..20),
+        filter in filter(),
+        steps_max in 1..20_usize,
+        page_len in 1..4_usize,
+    ) {
+        let mut map = named_map(topics.iter().cloned());
+        // Indexes some of them.
+        map.search(b"+", &mut SearchCursor::default(), &mut (30 * steps_max), |_| true);
+        removed.iter().for_each(|topic| _ = map.remove(topic.as_bytes()));
+        added.iter().for_each(|topic| _ = map.insert(topic.as_bytes(), topic.clone()));
+        let kept = topics.into_iter().filter(|it| !removed.contains(it));
+        let wanted = BTreeSet::from_iter(kept.chain(added).filter(|it| matches(&filter, it)));
+        prop_assert_eq!(search(&mut map, &filter, steps_max, page_len).0, Vec::from_iter(wanted));
+    }
+
+    #[test]
+    fn fingerprints_find_the_filters_that_match(filters in btree_set(filter(), 0..30), topic in topic()) {
+        let fingerprinter = Fingerprinter::new(ahash::RandomState::with_seeds(1, 2, 3, 4));
+        let (mut nodes, mut depths, mut ends) = (Vec::new(), WildcardDepths::default(), Vec::new());
+        for filter in &filters {
+            depths = depths.union(WildcardDepths::of(filter.as_bytes()));
+            let end = fingerprinter.of_filter(filter.as_bytes(), |node| nodes.push(node));
+            nodes.push(end);
+            ends.push((end, filter));
+        }
+        let mut found = BTreeSet::new();
+        fingerprinter.for_each_match(topic.as_bytes(), depths, |it| nodes.contains(&it), |node| {
+            found.extend(ends.iter().filter(|it| it.0 == node).map(|it| it.1));
+        });
+        prop_assert_eq!(found, filters.iter().filter(|it| matches(it, &topic)).collect());
     }
 }

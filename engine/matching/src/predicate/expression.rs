@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::Facts;
 use super::number::Number;
 
 /// Clauses that must each be satisfied by some value of their key. Their order, repeats, spacing
@@ -70,6 +71,34 @@ impl Expression {
         clauses.sort_unstable();
         clauses.dedup();
         Ok(Self { clauses: clauses.into() })
+    }
+
+    /// The key and the value of each `=` clause, in a fixed order.
+    pub(crate) fn equalities(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.clauses.iter().filter_map(|clause| match &clause.test {
+            Test::Equals(value) => Some((clause.key.as_bytes(), value.as_bytes())),
+            Test::Above(_) | Test::Below(_) => None,
+        })
+    }
+
+    /// Whether a clause compares numbers.
+    pub fn has_range(&self) -> bool {
+        self.equalities().count() < self.clauses.len()
+    }
+
+    /// For one expression alone. A [`PredicateIndex`](super::PredicateIndex) judges many at once.
+    pub fn holds(&self, facts: &Facts<'_>) -> bool {
+        self.clauses.iter().all(|Clause { key, test }| {
+            facts.get(key.as_bytes()).is_some_and(|property| match test {
+                Test::Equals(value) => property.has_value(value.as_bytes()),
+                Test::Above(limit) => {
+                    property.extremes().is_some_and(|it| it.largest >= limit.lowest())
+                }
+                Test::Below(limit) => {
+                    property.extremes().is_some_and(|it| it.smallest <= limit.highest())
+                }
+            })
+        })
     }
 }
 

@@ -115,7 +115,7 @@ impl<T> PredicateIndex<T> {
                 }
             };
             // Going through the smaller side keeps a huge message on a huge index linear.
-            if branches.len() <= facts.len() {
+            if branches.is_quicker_to_list(facts.len()) {
                 branches.for_each(|key, branch| {
                     if let Some(property) = facts.get(key) {
                         branch.follow(property, &mut arrive);
@@ -169,7 +169,7 @@ impl Branch {
     /// Takes each step that the property satisfies.
     #[inline]
     fn follow(&self, property: Property, arrive: &mut impl FnMut(NodeId)) {
-        if self.equal.len() < property.values().len() {
+        if self.equal.is_quicker_to_list(property.values().len()) {
             self.equal.for_each(|value, &node| {
                 if property.has_value(value) {
                     arrive(node);
@@ -189,12 +189,9 @@ impl Branch {
 
 /// The expression's path. Different expressions have different paths.
 fn steps(expression: &Expression) -> impl Iterator<Item = Step<'_>> {
-    let equalities = expression.clauses.iter().filter_map(|clause| match &clause.test {
-        Test::Equals(value) => {
-            Some(Step { key: clause.key.as_bytes(), condition: Condition::Equal(value.as_bytes()) })
-        }
-        Test::Above(_) | Test::Below(_) => None,
-    });
+    let equalities = expression
+        .equalities()
+        .map(|(key, value)| Step { key, condition: Condition::Equal(value) });
     equalities.chain(expression.clauses.chunk_by(|a, b| a.key == b.key).flat_map(span_steps))
 }
 

@@ -1,6 +1,8 @@
 //! A map from bytes that holds a lone entry inline.
 
-use crate::{BytesKey, BytesMap};
+use ahash::AHashMap;
+
+use crate::BytesKey;
 
 /// Most trie nodes have one way on. Keeping it inline saves them two allocations, and a search
 /// the cache misses that go with them.
@@ -9,7 +11,7 @@ pub(super) enum SmallMap<T> {
     #[default]
     Empty,
     One(BytesKey, T),
-    Many(Box<BytesMap<T>>),
+    Many(Box<AHashMap<BytesKey, T>>),
 }
 
 impl<T> SmallMap<T> {
@@ -42,7 +44,7 @@ impl<T> SmallMap<T> {
         *self = match std::mem::take(self) {
             Self::Empty => Self::One(key.into(), T::default()),
             Self::One(only, value) if *only != *key => {
-                Self::Many(Box::new(BytesMap::from_iter([(only, value)])))
+                Self::Many(Box::new(AHashMap::from_iter([(only, value)])))
             }
             unchanged => unchanged,
         };
@@ -56,17 +58,28 @@ impl<T> SmallMap<T> {
     /// The key must be present.
     pub fn remove(&mut self, key: &[u8]) {
         match self {
-            Self::Many(map) if map.len() > 1 => drop(map.swap_remove(key)),
+            Self::Many(map) if map.len() > 1 => drop(map.remove(key)),
             _ => *self = Self::Empty,
         }
     }
 
+    /// Whether going through its entries is quicker than looking up `count` keys in it.
+    #[inline]
+    pub fn is_quicker_to_list(&self, count: usize) -> bool {
+        self.len() <= 1 || 8 * self.len() < count
+    }
+
+    /// In the order of the keys, which does not depend on the hash.
     #[inline]
     pub fn for_each<'a>(&'a self, mut visit: impl FnMut(&[u8], &'a T)) {
         match self {
             Self::Empty => {}
             Self::One(key, value) => visit(key, value),
-            Self::Many(map) => map.iter().for_each(|(key, value)| visit(key, value)),
+            Self::Many(map) => {
+                let mut entries = Vec::from_iter(map.iter());
+                entries.sort_unstable_by_key(|(key, _)| *key);
+                entries.into_iter().for_each(|(key, value)| visit(key, value));
+            }
         }
     }
 }
