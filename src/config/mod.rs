@@ -77,6 +77,7 @@ impl Config {
             ("max_wildcard_levels", mqtt.max_wildcard_levels == 0),
             ("max_client_queue_size", mqtt.max_client_queue_size.0 == 0),
             ("max_total_queue_size", mqtt.max_total_queue_size.0 == 0),
+            ("max_total_input_size", mqtt.max_total_input_size.0 == 0),
             ("max_mqueue_len", mqtt.max_mqueue_len == Some(0)),
         ] {
             // In other brokers 0 often means no limit. Here it would refuse everything.

@@ -108,7 +108,8 @@ fn what_the_api_accepted_for_a_stored_session_survives_a_crash() {
 
 #[test]
 fn a_full_store_refuses_a_publish_that_needs_it() {
-    let broker = Broker::launcher().set("store.max_size=8MB").start();
+    let broker =
+        Broker::launcher().set("store.max_size=8MB").set("mqtt.max_mqueue_size=1GB").start();
     park(&broker.client("subscriber").persistent(), "t");
     let mut random = fastrand::Rng::with_seed(1);
     let refusal = wait_for("the store to fill", || {

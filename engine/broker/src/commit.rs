@@ -7,12 +7,16 @@ use ahash::AHashMap;
 use ringmq_model::storage::{Change, Commit, Fetch};
 use ringmq_model::{MessageId, QueueId, ShardId};
 
-use crate::ids::ConnectionKey;
+use crate::ids::{CommitId, ConnectionKey, GroupId};
 
 /// Who waits for a page from the store.
 pub enum PageReader {
     Session(ConnectionKey),
-    Backlog(QueueId),
+    Group(GroupId, QueueId),
+    /// The queue of a session that has ended.
+    Abandoned(QueueId),
+    /// A full queue, whose oldest messages are to be dropped.
+    Trim(QueueId),
 }
 
 pub struct CommitBuffer {
@@ -23,6 +27,9 @@ pub struct CommitBuffer {
     /// The number and size of each awaited commit that is under way.
     unsynced: VecDeque<(u64, usize)>,
     unsynced_bytes: usize,
+    /// The first commit of each change that takes several turns, and the last once that is known.
+    long_changes: VecDeque<(u64, Option<u64>)>,
+    /// The last commit that is on disk, with all of each long change that it has a part of.
     synced: u64,
     latest_awaited: u64,
     awaited_changes: u64,
@@ -39,6 +46,7 @@ impl CommitBuffer {
             open_bytes: 0,
             unsynced: VecDeque::new(),
             unsynced_bytes: 0,
+            long_changes: VecDeque::new(),
             synced: 0,
             latest_awaited: 0,
             awaited_changes: 0,
@@ -92,6 +100,19 @@ impl CommitBuffer {
         self.awaited_changes += 1;
     }
 
+    /// Until a matching [`Self::end_long_change`] is synced, this turn's commit does not count as synced.
+    pub fn begin_long_change(&mut self) {
+        self.await_all();
+        self.long_changes.push_back((self.open.number, None));
+    }
+
+    /// They end in the order in which they began.
+    pub fn end_long_change(&mut self) {
+        self.await_all();
+        let index = self.long_changes.partition_point(|(_, last)| last.is_some());
+        self.long_changes[index].1 = Some(self.open.number);
+    }
+
     pub fn fetch(
         &mut self,
         reader: PageReader,
@@ -119,12 +140,21 @@ impl CommitBuffer {
     }
 
     /// The commit that holds the latest of those changes.
-    pub fn latest_awaited(&self) -> u64 {
-        self.latest_awaited
+    pub fn latest_awaited(&self) -> CommitId {
+        CommitId(self.latest_awaited)
     }
 
-    pub fn has_synced(&self, commit: u64) -> bool {
-        self.synced >= commit
+    pub fn synced(&self) -> CommitId {
+        CommitId(self.synced)
+    }
+
+    #[inline]
+    pub fn has_synced(&self, commit: CommitId) -> bool {
+        self.synced >= commit.0
+    }
+
+    pub fn is_all_synced(&self) -> bool {
+        self.synced >= self.latest_awaited
     }
 
     pub fn unsynced_bytes(&self) -> usize {
@@ -132,7 +162,7 @@ impl CommitBuffer {
     }
 
     pub fn take_commit(&mut self) -> Option<Commit> {
-        if self.open.changes.is_empty() && self.open.fetches.is_empty() {
+        if self.open.changes.is_empty() && self.open.fetches.is_empty() && !self.open.is_awaited {
             return None;
         }
         if self.open.is_awaited {
@@ -143,7 +173,13 @@ impl CommitBuffer {
     }
 
     pub fn handle_synced(&mut self, commit: u64) {
-        self.synced = self.synced.max(commit);
+        while self
+            .long_changes
+            .pop_front_if(|(_, last)| last.is_some_and(|it| it <= commit))
+            .is_some()
+        {}
+        let whole = self.long_changes.front().map_or(commit, |(first, _)| commit.min(first - 1));
+        self.synced = self.synced.max(whole);
         while let Some((_, bytes)) = self.unsynced.pop_front_if(|(number, _)| *number <= commit) {
             self.unsynced_bytes -= bytes;
         }

@@ -110,13 +110,17 @@ impl ConnectRequest {
         }
     }
 
-    /// Caps the keep-alive, and returns the properties of the CONNACK.
+    /// Caps the keep-alive and the session's expiry, and returns the properties of the CONNACK.
     pub(crate) fn negotiate(&mut self, settings: &MqttSettings) -> PropertyList {
         /// Paho refuses a larger Maximum Packet Size than the largest Remaining Length.
         const ANNOUNCED_SIZE_MAX: u64 = 268_435_455;
-        let mut properties = PropertyList::default();
+        let (mut properties, asked) = (PropertyList::default(), self.expiry_seconds);
+        self.expiry_seconds = settings.cap_expiry(asked);
         if !self.version.is_v5() {
             return properties;
+        }
+        if self.expiry_seconds != asked {
+            properties.integer(PropertyId::SessionExpiryInterval, self.expiry_seconds);
         }
         let size_max = settings.max_packet_size.0.clamp(1, ANNOUNCED_SIZE_MAX);
         properties

@@ -8,12 +8,12 @@ use ringmq_model::{
     Timestamp,
 };
 
-use crate::budget::{Memory, WorkBudget};
+use crate::budget::{Memory, StateMemory, WorkBudget};
 use crate::commit::CommitBuffer;
 use crate::effect::Effect;
-use crate::fence::{Fences, Waiter};
-use crate::ids::{ConnectionKey, Publisher, SessionId, Stage};
-use crate::link::Links;
+use crate::fence::{Fences, Needs, Waiter};
+use crate::ids::{ConnectionKey, Publisher, SessionId, Ticket};
+use crate::link::{Links, Settlement};
 use crate::message::Layouts;
 use crate::refusal_log::{RefusalLog, Refused};
 use crate::setup::Setup;
@@ -44,13 +44,21 @@ pub struct ShardContext {
     pub effects: VecDeque<Effect>,
 
     pub memory: Memory,
-    /// Of the connection whose input is being handled.
+    pub state: StateMemory,
+    /// What connections hold of packets that are not yet handled, and of topic aliases.
+    pub input_bytes: usize,
     pub work: WorkBudget,
     pub layouts: Layouts,
     pub scratch_properties: PropertyList,
 
     /// Sessions to flush at the end of the turn.
     pub dirty: Vec<SessionId>,
+    /// Sessions that got a broadcast. Some are flushed in each turn, after all others.
+    pub dirty_from_broadcast: VecDeque<SessionId>,
+    /// Connections whose socket has ended. They are closed as the turns have time.
+    pub ended: VecDeque<ConnectionKey>,
+    /// Connections that have spent their work budget, and whose work is done. They get another in turn.
+    pub overspent: VecDeque<ConnectionKey>,
     /// Connections for which a wait may be over.
     pub woken: VecDeque<ConnectionKey>,
     /// Connections with more to do, which goes on next turn so that others are served meanwhile.
@@ -61,6 +69,8 @@ pub struct ShardContext {
     pub slowdowns_end: Timestamp,
     /// Readers to disconnect at the end of the turn, because their queue is full.
     pub overflowed: Vec<ConnectionKey>,
+    /// What members have done with their groups' messages.
+    pub settled: VecDeque<(Ticket, Settlement)>,
 }
 
 pub struct QueueLimits {
@@ -69,19 +79,34 @@ pub struct QueueLimits {
     /// is *crowded*, and each client may use only an equal share of the other half.
     pub crowded_bytes: usize,
     pub write_window_bytes: usize,
+    /// For one queue in the store.
+    pub stored_bytes: u64,
+    /// This shard's part of `mqtt.max_total_input_size`.
+    pub input_bytes: usize,
+}
+
+impl QueueLimits {
+    pub fn new(Setup { settings, tuning, topology, store_bytes_max, .. }: &Setup) -> Self {
+        let (client_bytes, shard_count) =
+            (settings.max_client_queue_size.bytes(), topology.shard_count());
+        // A packet, the aliases and what waits behind them.
+        let one_client = 2 * settings.max_packet_size.bytes() + 2 * tuning.unread_bytes_max;
+        Self {
+            client_bytes,
+            crowded_bytes: settings.max_total_queue_size.bytes() / shard_count / 2,
+            write_window_bytes: tuning.write_window_bytes.min(client_bytes / 8).max(1),
+            stored_bytes: settings.max_mqueue_size.map_or(store_bytes_max / 2, |size| size.0),
+            input_bytes: (settings.max_total_input_size.bytes() / shard_count).max(one_client),
+        }
+    }
 }
 
 impl ShardContext {
     pub fn new(shard: ShardId, setup: Setup, recovered: &Recovered, clocks: Clocks) -> Self {
-        let (Setup { settings, tuning, .. }, shard_count) = (&setup, setup.topology.shard_count());
-        let client_bytes = settings.max_client_queue_size.bytes();
+        let (tuning, shard_count) = (&setup.tuning, setup.topology.shard_count());
         Self {
             shard,
-            limits: QueueLimits {
-                client_bytes,
-                crowded_bytes: settings.max_total_queue_size.bytes() / shard_count / 2,
-                write_window_bytes: tuning.write_window_bytes.min(client_bytes / 8).max(1),
-            },
+            limits: QueueLimits::new(&setup),
             clocks,
             started_at: clocks.steady,
             is_stopping: false,
@@ -92,29 +117,35 @@ impl ShardContext {
             serial: 0,
             commit: CommitBuffer::new(shard, recovered.first_free_id, recovered.is_full),
             links: Links::new(shard, shard_count, *tuning),
-            fences: Fences::new(),
+            fences: Fences::new(shard_count),
             timers: Timers::default(),
             effects: VecDeque::new(),
             memory: Memory::default(),
-            work: WorkBudget::default(),
+            state: StateMemory::new((setup.state_bytes_max / shard_count as u64) as usize),
+            input_bytes: 0,
+            work: WorkBudget::new(tuning.work_per_read),
             layouts: Layouts::default(),
             scratch_properties: PropertyList::default(),
             dirty: Vec::new(),
+            dirty_from_broadcast: VecDeque::new(),
+            ended: VecDeque::new(),
+            overspent: VecDeque::new(),
             woken: VecDeque::new(),
             yielded: Vec::new(),
             slowdowns: Vec::new(),
             slowdowns_end: clocks.steady,
             overflowed: Vec::new(),
+            settled: VecDeque::new(),
             setup,
         }
     }
 
     #[inline]
-    pub fn is_retained_shard(&self) -> bool {
-        self.shard == ShardId::RETAINED_SHARD
+    pub fn is_alone(&self) -> bool {
+        self.links.peers.is_empty()
     }
 
-    /// Tells apart connections, and scans of the retained messages.
+    /// Tells apart connections, and replays of retained messages.
     pub fn fresh_serial(&mut self) -> u64 {
         self.serial += 1;
         self.serial
@@ -124,10 +155,10 @@ impl ShardContext {
         self.effects.push_back(Effect::Answer(call, outcome));
     }
 
-    /// Whether a fence closed now would be at `stage` already.
-    pub fn is_caught_up(&self, stage: Stage) -> bool {
-        self.links.is_all_confirmed()
-            && (stage == Stage::Handled || self.commit.has_synced(self.commit.latest_awaited()))
+    /// All that the shard has sent and changed, for those who cannot say more closely what they need.
+    pub fn everything(&self) -> Needs {
+        let shards = self.links.peers | self.shard.into();
+        Needs { handled: shards, synced: shards, commit: true }
     }
 
     /// Has the store keep a message until it is told that the routing has ended. If a crash comes
@@ -137,8 +168,9 @@ impl ShardContext {
         self.commit.record(Change::BeginRouting { id, message });
     }
 
-    pub fn end_routing(&mut self, id: MessageId) {
-        self.fences.wait(Stage::Handled, Waiter::EndRouting(id));
+    /// `needs` are those of the message.
+    pub fn end_routing(&mut self, id: MessageId, needs: Needs) {
+        self.fences.wait(needs, Waiter::EndRouting(id));
     }
 
     #[inline]

@@ -9,6 +9,9 @@ use crate::link::Batch;
 pub enum Effect {
     Commit(Commit),
     Batch(ShardId, Batch),
+    /// Hand these over in one step that no other shard's `OrderedBatches` overlaps, so that all
+    /// receivers handle such batches in one *common order*. One may be for this shard itself.
+    OrderedBatches(Vec<(ShardId, Batch)>),
     /// Answer with `Shard::handle_sent`. Until then the connection gets no other `Send`.
     Send(ConnectionId, WireBuffer),
     /// Write these bytes after any send under way, then close. This frees the id.

@@ -22,29 +22,66 @@ pub struct ClientHash(pub u64);
 /// Where a message comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Publisher {
+    /// Messages with the same one keep their order.
     pub client_hash: ClientHash,
-    /// The session to pause for a slow reader. A will or an API call has none.
-    pub session: Option<(ShardId, SessionId)>,
+    /// A shard above a session, or one of the two constants. It is one word because it is copied
+    /// for each message, and copying narrow fields that were just written stalls the processor.
+    origin: u64,
 }
 
 impl Publisher {
-    /// Of a message that was stored, and so no longer knows who sent it.
-    pub const UNKNOWN: Self = Self { client_hash: ClientHash(0), session: None };
+    /// Of a message that no client has sent, or that was stored and no longer knows who did.
+    pub const UNKNOWN: Self = Self::about(ClientHash(0));
+    const BROKER: u64 = u64::MAX;
+    const NO_SESSION: u64 = u64::MAX - 1;
+
+    /// For a message that the client has sent.
+    #[inline]
+    pub fn client(client_hash: ClientHash, session: Option<(ShardId, SessionId)>) -> Self {
+        let pack = |(shard, id): (ShardId, SessionId)| u64::from(shard.0) << 32 | u64::from(id.0);
+        Self { client_hash, origin: session.map_or(Self::NO_SESSION, pack) }
+    }
+
+    /// For an event.
+    pub const fn about(client_hash: ClientHash) -> Self {
+        Self { client_hash, origin: Self::BROKER }
+    }
+
+    /// The session to pause for a slow reader. A will or an API call has none.
+    #[inline]
+    pub fn session(&self) -> Option<(ShardId, SessionId)> {
+        let Self { origin, .. } = *self;
+        (origin < Self::NO_SESSION)
+            .then_some((ShardId((origin >> 32) as u8), SessionId(origin as u32)))
+    }
+
+    /// For No Local.
+    #[inline]
+    pub fn is(&self, client_hash: ClientHash) -> bool {
+        self.client_hash == client_hash && self.origin != Self::BROKER
+    }
 }
 
+/// A shared group's place at its home.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct GroupId(pub u32);
 
-/// Fences are numbered from 1, so the default names one that needs no waiting.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct FenceId(pub u64);
+/// Stands for a group's message while a member has it. Each is settled exactly once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket {
+    pub home: ShardId,
+    pub number: u32,
+}
 
-/// How far the work behind a fence has come.
+/// A shard's commits are numbered from 1, so the default names one that is synced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CommitId(pub u64);
+
+/// How far what was sent to a shard has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
-    /// The other shards have handled what they were sent.
     Handled,
-    /// What that changed, there and here, is also on disk.
+    /// What it was to store is also on disk.
     Synced,
 }
 

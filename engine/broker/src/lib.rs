@@ -18,6 +18,7 @@ mod message;
 mod refusal_log;
 mod selector;
 mod setup;
+mod subscriber;
 mod timers;
 
 mod link;
@@ -27,7 +28,6 @@ mod fence;
 
 mod context;
 
-mod publish_order;
 mod sys_topics;
 
 mod session;
@@ -35,13 +35,15 @@ mod session;
 // The features.
 mod routing;
 
-mod presence;
 mod retained;
 mod shared_group;
 
 mod publish;
 mod subscribe;
 mod sync_request;
+
+mod presence;
+mod queue_limit;
 
 // The turn, which calls them.
 mod shard;
@@ -50,6 +52,7 @@ pub use connect_request::{ConnectRequest, Refusal};
 pub use effect::Effect;
 pub use link::Batch;
 pub use refusal_log::{RefusalLog, Refused};
+pub use routing::{Introduction, Introductions};
 pub use setup::{Setup, Topology, Tuning};
 pub use shard::Shard;
 pub use sys_topics::is_sys_topic;

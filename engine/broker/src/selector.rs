@@ -51,6 +51,11 @@ impl<'a> Selector<'a> {
             .expect("checked at SUBSCRIBE")
     }
 
+    /// The string that a group's members subscribe to.
+    pub fn subscription_of_group(name: &str) -> String {
+        name.replace(GROUP_EXPRESSION_MARK, "?")
+    }
+
     fn from_parts(
         head: &'a str,
         expression: Option<&str>,

@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use ahash::RandomState;
 use ringmq_access::Policy;
+use ringmq_matching::{Fingerprint, Fingerprinter};
 use ringmq_model::{MqttSettings, ShardId};
 
 use crate::ids::ClientHash;
@@ -31,7 +32,7 @@ impl Setup {
     }
 }
 
-/// Which shard owns which client id.
+/// Which shard is the *home* of which client id, retained topic and shared group.
 #[derive(Clone, Debug)]
 pub struct Topology {
     shard_count: usize,
@@ -51,17 +52,34 @@ impl Topology {
     }
 
     pub fn home_of(&self, client_id: &str) -> ShardId {
-        // Hash tables use the lowest and the highest bits, so the shard comes from the middle.
-        ShardId((u64::from((self.hash(client_id).0 >> 24) as u32) % self.shard_count as u64) as u8)
+        self.shard_for(self.hash(client_id).0)
     }
 
     /// The shard that keeps a topic's retained message.
-    pub fn home_of_topic(&self, _topic: &[u8]) -> ShardId {
-        ShardId::RETAINED_SHARD
+    pub fn home_of_topic(&self, topic: &[u8]) -> ShardId {
+        self.shard_for(self.hasher.hash_one(topic))
+    }
+
+    /// The shard that keeps a shared group's queue.
+    pub fn home_of_group(&self, name: &str) -> ShardId {
+        self.home_of(name)
+    }
+
+    fn shard_for(&self, hash: u64) -> ShardId {
+        // Hash tables use the lowest and the highest bits, so the shard comes from the middle.
+        ShardId(((hash >> 24) as u32 % self.shard_count as u32) as u8)
     }
 
     pub(crate) fn hash(&self, client_id: &str) -> ClientHash {
         ClientHash(self.hasher.hash_one(client_id))
+    }
+
+    pub(crate) fn fingerprinter(&self) -> Fingerprinter {
+        Fingerprinter::new(self.hasher.clone())
+    }
+
+    pub(crate) fn fingerprint(&self, topic: &[u8]) -> Fingerprint {
+        self.fingerprinter().of_topic(topic)
     }
 }
 
@@ -84,6 +102,12 @@ pub struct Tuning {
     pub burst_subscribers_min: usize,
     /// The work that one read may cause before its connection waits for a later turn.
     pub work_per_read: usize,
+    /// A message for over four times this many sockets is written to this many in each turn.
+    pub broadcast_sockets_per_turn: usize,
+    /// A message for more stored sessions than this is given to this many in each turn.
+    pub stored_deliveries_per_turn: usize,
+    /// No more changes than this to one part of the shards' summaries are worth a new snapshot.
+    pub snapshot_changes_min: usize,
 }
 
 impl Default for Tuning {
@@ -97,6 +121,9 @@ impl Default for Tuning {
             shared_payload_bytes_min: 4 << 10,
             burst_subscribers_min: 16,
             work_per_read: 32 << 10,
+            broadcast_sockets_per_turn: 256,
+            stored_deliveries_per_turn: 4096,
+            snapshot_changes_min: 48,
         }
     }
 }

@@ -10,12 +10,22 @@ use crate::context::ShardContext;
 use crate::ids::SessionId;
 use crate::link::LinkMessage;
 use crate::routing::Routes;
-use crate::selector::Selector;
-use crate::session::{Connection, STORE_FULL, Sessions, Subscriber};
+use crate::selector::{SHARE_PREFIX, Selector};
+use crate::session::{Connection, MEMORY_FULL, STORE_FULL, Sessions};
 use crate::shared_group::{Groups, SharedGroups};
+use crate::subscriber::Subscriber;
 
 /// One entry's reason code, and the cause in words.
 type Denial = (ReasonCode, String);
+
+/// Why a subscription leaves the routes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Leaving {
+    /// The client or an operator has ended it.
+    ForGood,
+    /// Its session has ended, and the client may be back soon with a new one.
+    ForNow,
+}
 
 pub struct Subscribing<'a> {
     pub routes: &'a mut Routes,
@@ -84,6 +94,9 @@ impl Subscribing<'_> {
         if is_new && session.queue.is_some() && self.context.commit.is_full {
             return Err(over_quota(STORE_FULL.reason));
         }
+        if is_new && !self.context.state.has_room(session.queue.is_some()) {
+            return Err(over_quota(MEMORY_FULL.reason));
+        }
 
         if !is_unchanged {
             let old = session.subscriptions.insert(record.clone());
@@ -91,10 +104,14 @@ impl Subscribing<'_> {
                 queue,
                 subscription: Box::new(record.clone()),
             });
+            session.update_size(self.context);
             if let Some(old) = old.filter(|_| !is_replacement) {
-                self.set_route(id, &Selector::of_record(&old), None);
+                self.remove_route(id, &old, Leaving::ForGood);
             }
-            self.set_route(id, &selector, Some(&record));
+        }
+        // A membership that an earlier connection has asked for may not be in force yet.
+        if !is_unchanged || selector.is_shared() {
+            self.add_route(id, &selector, &record);
         }
         let wants_retained = match options.retain_handling {
             RetainHandling::Always => true,
@@ -102,26 +119,27 @@ impl Subscribing<'_> {
             RetainHandling::Never => false,
         };
         if wants_retained && !selector.is_shared() {
-            self.sessions[id].scans.start(self.context.fresh_serial(), record);
+            let unannounced = self.routes.unannounced(self.context);
+            self.sessions[id].scans.start(record, unannounced, self.context);
         } else {
             self.sessions[id].scans.update(record);
         }
         Ok((!is_replacement).then_some(selector.base))
     }
 
-    /// The retained shard logs the hint, so that there is one for the whole broker.
+    /// The first shard logs the hint, so that there is one for the whole broker.
     pub fn hint_at_filters(&mut self, subscription: Box<str>) {
         if std::mem::replace(&mut self.context.has_hinted_at_filters, true) {
             return;
         }
-        if self.context.is_retained_shard() {
+        if self.context.shard == ShardId::FIRST {
             tracing::warn!(
                 ?subscription,
                 "this looks like a subscription filter, but was taken as a literal topic filter; \
                  to switch filters on, set mqtt.subscription_message_filter = \"enable\""
             );
         } else {
-            self.context.links.send(ShardId::RETAINED_SHARD, LinkMessage::FilterHint(subscription));
+            self.context.links.send(ShardId::FIRST, LinkMessage::FilterHint(subscription));
         }
     }
 
@@ -141,7 +159,7 @@ impl Subscribing<'_> {
         }
         let mut code = ReasonCode::NO_SUBSCRIPTION_EXISTED;
         while let Some(record) = self.sessions[id].subscriptions.first_with_expression_on(text) {
-            self.context.work.spend_on_filter(&record.filter);
+            self.context.work.spend_on_filter(&record.filter, self.context.links.peers);
             self.end_subscription(id, Arc::clone(&record.filter));
             code = ReasonCode::SUCCESS;
         }
@@ -153,52 +171,77 @@ impl Subscribing<'_> {
         let Some(record) = session.subscriptions.remove(&filter) else { return };
         session.scans.end(&filter);
         session.record(self.context, |queue| Change::DeleteSubscription { queue, filter });
-        self.set_route(id, &Selector::of_record(&record), None);
+        session.update_size(self.context);
+        self.remove_route(id, &record, Leaving::ForGood);
     }
 
-    /// Takes all of a session's subscriptions out of the routes, or puts them back.
-    pub fn set_suspended(&mut self, id: SessionId, is_suspended: bool) {
-        if std::mem::replace(&mut self.sessions[id].is_suspended, is_suspended) != is_suspended {
-            let subscriptions = std::mem::take(&mut self.sessions[id].subscriptions);
-            for record in subscriptions.iter() {
-                let routed = Some(record).filter(|_| !is_suspended);
-                self.set_route(id, &Selector::of_record(record), routed);
+    /// Takes all of a session's subscriptions out of the routes.
+    pub fn suspend(&mut self, id: SessionId, leaving: Leaving) {
+        if !std::mem::replace(&mut self.sessions[id].is_suspended, true) {
+            self.for_each_record(id, |this, record| this.remove_route(id, record, leaving));
+        }
+    }
+
+    /// Puts them back.
+    pub fn resume(&mut self, id: SessionId) {
+        if std::mem::replace(&mut self.sessions[id].is_suspended, false) {
+            self.for_each_record(id, |this, it| this.add_route(id, &Selector::of_record(it), it));
+        }
+    }
+
+    /// Has the publishes that would go into the session's own queue refused, or taken again.
+    pub fn set_refusing(&mut self, id: SessionId, is_refusing: bool) {
+        self.sessions[id].is_refusing = is_refusing;
+        self.for_each_record(id, |this, record| {
+            let selector = Selector::of_record(record);
+            if !selector.is_shared() && !this.sessions[id].is_suspended {
+                this.add_route(id, &selector, record);
             }
-            self.sessions[id].subscriptions = subscriptions;
-        }
+        });
     }
 
-    /// Puts a subscription into the routes, or with `None` takes it out, and tells the other shards.
-    fn set_route(
-        &mut self,
-        id: SessionId,
-        selector: &Selector<'_>,
-        record: Option<&SubscriptionRecord>,
-    ) {
-        let subscriber =
-            record.map(|it| Subscriber::new(id, self.sessions[id].queue.is_some(), it));
-        if selector.is_shared() {
-            self.shared_groups().set_membership(id, &selector.group_name(), subscriber);
-        } else if let Some(interest) = self.routes.set_subscriber(selector, id, subscriber) {
-            let filter = selector.base.as_bytes();
-            self.context
-                .links
-                .broadcast(|| LinkMessage::Interest { filter: filter.into(), interest });
+    fn for_each_record(&mut self, id: SessionId, visit: impl Fn(&mut Self, &SubscriptionRecord)) {
+        let subscriptions = std::mem::take(&mut self.sessions[id].subscriptions);
+        for record in subscriptions.iter() {
+            self.context.work.spend_on_filter(&record.filter, self.context.links.peers);
+            visit(self, record);
         }
+        self.sessions[id].subscriptions = subscriptions;
     }
 
-    /// At a start every shard reads every stored subscription, so none needs to be told.
-    /// `id` is given if the session's `home` is this shard.
-    pub fn restore(&mut self, home: ShardId, id: Option<SessionId>, record: &SubscriptionRecord) {
-        let (selector, own) =
-            (Selector::of_record(record), id.map(|id| Subscriber::new(id, true, record)));
+    fn add_route(&mut self, id: SessionId, selector: &Selector<'_>, record: &SubscriptionRecord) {
+        let subscriber = Subscriber::new(id, self.sessions[id].demand(), record);
         if selector.is_shared() {
-            self.shared_groups().restore_membership(&selector.group_name(), home, own);
-        } else if let Some(id) = id {
-            self.routes.set_subscriber(&selector, id, own);
+            self.shared_groups().join(&selector.group_name(), subscriber);
         } else {
-            let is_durable = record.options.qos.is_acknowledged();
-            self.routes.add_remote_interest(selector.base.as_bytes(), home, is_durable);
+            self.routes.set_subscriber(selector, id, Some(subscriber));
         }
+    }
+
+    fn remove_route(&mut self, id: SessionId, record: &SubscriptionRecord, leaving: Leaving) {
+        let selector = Selector::of_record(record);
+        if selector.is_shared() {
+            self.shared_groups().leave(id, &selector.group_name(), leaving == Leaving::ForNow);
+        } else {
+            self.routes.set_subscriber(&selector, id, None);
+        }
+    }
+
+    /// At a start, for each stored subscription. `id` is given if its session is this shard's.
+    pub fn restore(&mut self, client_id: &str, id: Option<SessionId>, record: &SubscriptionRecord) {
+        let subscriber = id.map(|id| Subscriber::new(id, self.sessions[id].demand(), record));
+        if !record.filter.starts_with(SHARE_PREFIX) {
+            if let Some(id) = id {
+                self.routes.set_subscriber(&Selector::of_record(record), id, subscriber);
+            }
+            return;
+        }
+        let (name, topology) =
+            (Selector::of_record(record).group_name(), &self.context.setup.topology);
+        if topology.home_of_group(&name) == self.context.shard {
+            let client = topology.hash(client_id);
+            self.shared_groups().restore_member(&name, client);
+        }
+        subscriber.into_iter().for_each(|it| self.shared_groups().add_membership(&name, it));
     }
 }

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use ringmq_model::{CallId, Clocks, Timestamp, WallTime};
 
-use crate::ids::{ConnectionKey, SessionId};
+use crate::ids::{ConnectionKey, GroupId, SessionId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Timer {
@@ -16,6 +16,10 @@ pub enum Timer {
     Dispatch(CallId),
     /// The deadline of a request at its device's shard, or the end of its grace.
     DeviceRequest(CallId),
+    /// The time to check whether the other shards' watches are still of use here.
+    Watches,
+    /// A group's oldest message expires, or its grace ends.
+    Group(GroupId),
 }
 
 #[derive(Default)]

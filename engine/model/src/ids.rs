@@ -8,8 +8,8 @@ impl ShardId {
     /// A [`ShardSet`] is one word.
     pub const COUNT_MAX: usize = 64;
 
-    /// The shard that keeps retained messages and the backlogs of shared groups.
-    pub const RETAINED_SHARD: Self = Self(0);
+    /// The shard that does what is done once for the whole broker.
+    pub const FIRST: Self = Self(0);
 
     #[inline]
     pub fn index(self) -> usize {

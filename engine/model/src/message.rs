@@ -88,6 +88,11 @@ pub struct Author {
 }
 
 impl Author {
+    /// For a message that no client has sent.
+    pub fn broker(name: Arc<str>) -> Self {
+        Self { client_id: name, username: None }
+    }
+
     /// The bytes of its names.
     pub fn size(&self) -> usize {
         self.client_id.len() + self.username.as_deref().map_or(0, str::len)

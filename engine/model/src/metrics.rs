@@ -76,6 +76,7 @@ metrics!(Counter {
     Violations "client.violations" "Connections closed for a bad packet or a packet past a limit."
     KeepAliveTimeouts "client.keepalive_timeout" "Connections closed for silence."
     SlowReadersClosed "client.slow_reader_closed" "Connections closed because their queue was full."
+    InputOverflows "client.input_overflow" "Connections closed for mqtt.max_total_input_size."
     PublishersSlowed "client.slowed" "Times that a publisher was paused for a slow reader."
     PublishersThrottled "client.rate_limited" "Times that a publisher was paused for its rate."
     SessionsResumed "session.resumed" "Sessions resumed."

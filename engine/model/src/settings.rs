@@ -40,6 +40,8 @@ pub struct MqttSettings {
     pub max_client_queue_size: ByteSize,
     /// Bytes that wait in memory for all clients together.
     pub max_total_queue_size: ByteSize,
+    /// Bytes of unfinished packets and of topic aliases, for all clients together.
+    pub max_total_input_size: ByteSize,
     /// Messages that wait for one persistent session; newer ones are dropped. Unset, none is.
     pub max_mqueue_len: Option<u64>,
     /// Bytes that the store holds for one session or shared group. Unset, half of its quota.
@@ -68,6 +70,12 @@ pub struct MqttSettings {
 }
 
 impl MqttSettings {
+    /// A session's expiry in seconds, within `max_session_expiry_interval`.
+    pub fn cap_expiry(&self, seconds: u32) -> u32 {
+        let cap = self.max_session_expiry_interval.map(|period| period.0.as_secs());
+        cap.map_or(seconds, |cap| cap.min(seconds.into()) as u32)
+    }
+
     #[inline]
     pub fn strictness(&self) -> Strictness {
         if self.strict_mode { Strictness::Strict } else { Strictness::Lenient }
@@ -93,6 +101,7 @@ impl Default for MqttSettings {
             receive_maximum: WINDOW,
             max_client_queue_size: ByteSize::mebibytes(16),
             max_total_queue_size: ByteSize::mebibytes(1024),
+            max_total_input_size: ByteSize::mebibytes(1024),
             max_mqueue_len: None,
             max_mqueue_size: None,
             full_queue: FullQueue::Refuse,

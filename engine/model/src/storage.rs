@@ -88,7 +88,7 @@ pub enum Change {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Owner {
     Session(SessionRecord),
-    /// What a shared group was sent while all its members were away.
+    /// The queue of the shared group with this name.
     Group(Arc<str>),
     /// The queue of a session that ended, kept until its shared entries have moved on.
     Nobody,
@@ -250,7 +250,7 @@ pub struct Unrouted {
     pub served: Vec<Recipient>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Recipient {
     /// An `Enqueue` whose options name no group.
     Queue(QueueId),

@@ -37,6 +37,8 @@ pub(crate) struct Shared {
     pub ports: Vec<u16>,
     pub clock: Clock,
     pub mailboxes: Vec<Arc<Mailbox>>,
+    /// Held while a shard posts `Effect::OrderedBatches`.
+    pub common_order: Mutex<()>,
     pub store: StoreHandle,
     pub pool: Pool,
     pub meters: Meters,

@@ -1,4 +1,4 @@
-//! The one way into a shard from another thread. Mail from one sender keeps its order.
+//! The one way into a shard from another thread. Mail is read in the order in which it was posted.
 
 use std::{
     mem,

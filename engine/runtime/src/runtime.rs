@@ -8,7 +8,7 @@ use std::{
 };
 
 use futures_lite::future::block_on;
-use ringmq_broker::{Setup, Topology, Tuning};
+use ringmq_broker::{Introductions, Setup, Topology, Tuning};
 use ringmq_model::{MqttSettings, ShardId, ShardSet, storage::Recovered};
 use ringmq_ring::{Doorbell, RingError};
 use ringmq_store::Store;
@@ -109,8 +109,10 @@ impl Runtime {
         recovered: Arc<Recovered>,
         http: &Arc<dyn HttpService>,
     ) -> Result<(), StartError> {
-        let (started, outcomes) = mpsc::channel();
+        let ((started, outcomes), mut listeners) = (mpsc::channel(), Vec::new());
         for (id, &core) in ShardSet::first(cores.len()).iter().zip(cores) {
+            let (listener, introductions) = mpsc::channel();
+            listeners.push(listener);
             let thread = ShardThread {
                 id,
                 core,
@@ -118,10 +120,17 @@ impl Runtime {
                 setup: setup.clone(),
                 recovered: recovered.clone(),
                 http: http.clone(),
+                introductions,
             };
             self.shards.push(thread.spawn(started.clone()).map_err(StartError::Thread)?);
         }
-        outcomes.iter().take(cores.len()).collect()
+        drop((started, recovered));
+        let all =
+            Arc::new(outcomes.iter().take(cores.len()).collect::<Result<Introductions, _>>()?);
+        listeners.into_iter().for_each(|listener| _ = listener.send(all.clone()));
+        // Nothing more comes, and the channel closes once every shard runs.
+        let _ = outcomes.recv();
+        Ok(())
     }
 
     fn tell_shards(&self, mail: fn() -> Mail) {
@@ -180,6 +189,7 @@ fn share(
         ports: addresses.iter().map(SocketAddr::port).collect(),
         clock,
         mailboxes,
+        common_order: Mutex::new(()),
         // Two at least, so that a slow file does not hold up logins.
         pool: Pool::start(shard_count.max(2)).map_err(StartError::Thread)?,
         store: store.start(shard_count, move || clock.now(), notify),

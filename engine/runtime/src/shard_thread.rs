@@ -2,12 +2,15 @@
 
 use std::{
     io, process,
-    sync::{Arc, mpsc::Sender},
+    sync::{
+        Arc,
+        mpsc::{Receiver, Sender},
+    },
     thread::{self, JoinHandle},
 };
 
-use glommio::{GlommioError, LocalExecutorBuilder, Placement};
-use ringmq_broker::{Setup, Shard};
+use glommio::{GlommioError, LocalExecutor, LocalExecutorBuilder, Placement};
+use ringmq_broker::{Introduction, Introductions, Setup, Shard};
 use ringmq_model::{ShardId, storage::Recovered};
 use ringmq_ring::{Ring, RingConfig, RingError};
 use rustix::process::{Resource, getrlimit};
@@ -28,43 +31,62 @@ pub(crate) struct ShardThread {
     pub setup: Setup,
     pub recovered: Arc<Recovered>,
     pub http: Arc<dyn HttpService>,
+    /// Those of all shards, once each has made its own. It closes if one fails.
+    pub introductions: Receiver<Arc<Introductions>>,
 }
 
+/// How a shard's start went.
+pub(crate) type Started = Result<Introduction, StartError>;
+
 impl ShardThread {
-    /// `started` hears once, when the shard is ready or has failed.
-    pub fn spawn(self, started: Sender<Result<(), StartError>>) -> io::Result<JoinHandle<()>> {
+    /// `started` hears once, when the shard has read the store or has failed. It is dropped when the
+    /// shard runs.
+    pub fn spawn(self, started: Sender<Started>) -> io::Result<JoinHandle<()>> {
         thread::Builder::new().name(format!("shard-{}", self.id)).spawn(move || {
             let _abort = AbortOnPanic;
-            // The receiver is gone if another shard has failed.
-            if let Err(error) = self.run(&started) {
-                let _ = started.send(Err(error));
-            }
+            self.run(started);
         })
     }
 
-    fn run(self, started: &Sender<Result<(), StartError>>) -> Result<(), StartError> {
-        let Self { id, core, control, setup, recovered, http } = self;
-        // First, so that the shard's memory is near its CPU.
-        pin(core)?;
-        // Before the executor, because this ring's errors say what to do.
-        let doorbell = control.0.mailbox(id).doorbell.clone();
-        let ring = Ring::with_doorbell(RingConfig::default(), doorbell)?;
-        let executor = LocalExecutorBuilder::new(Placement::Fixed(core))
-            .io_memory(EXECUTOR_IO_MEMORY)
-            .ring_depth(EXECUTOR_RING_DEPTH)
-            .make()
-            .map_err(|error| explain(core, error))?;
+    fn run(self, started: Sender<Started>) {
+        let Self { id, core, control, setup, recovered, http, introductions } = self;
+        // Nobody listens if another shard has failed.
+        let (ring, executor) = match prepare(id, core, &control) {
+            Ok(both) => both,
+            Err(error) => return drop(started.send(Err(error))),
+        };
         let clocks = control.0.clock.clocks();
-        let shard = Shard::new(id, setup, &recovered, clocks);
+        let (mut shard, introduction) = Shard::new(id, setup, &recovered, clocks);
         drop(recovered);
+        let _ = started.send(Ok(introduction));
+        let Ok(all) = introductions.recv() else { return };
+        shard.handle_introductions(&all);
+        drop(all);
         executor.run(async move {
             let _abort = AbortOnPanic;
             let event_loop = EventLoop::new(shard, ring, Local::new(id, clocks, control), http);
-            let _ = started.send(Ok(()));
+            drop(started);
             event_loop.run();
         });
-        Ok(())
     }
+}
+
+fn prepare(
+    id: ShardId,
+    core: usize,
+    control: &Control,
+) -> Result<(Ring, LocalExecutor), StartError> {
+    // First, so that the shard's memory is near its CPU.
+    pin(core)?;
+    // Before the executor, because this ring's errors say what to do.
+    let doorbell = control.0.mailbox(id).doorbell.clone();
+    let ring = Ring::with_doorbell(RingConfig::default(), doorbell)?;
+    let executor = LocalExecutorBuilder::new(Placement::Fixed(core))
+        .io_memory(EXECUTOR_IO_MEMORY)
+        .ring_depth(EXECUTOR_RING_DEPTH)
+        .make()
+        .map_err(|error| explain(core, error))?;
+    Ok((ring, executor))
 }
 
 fn explain(core: usize, error: GlommioError<()>) -> StartError {

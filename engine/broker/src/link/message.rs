@@ -2,123 +2,154 @@
 
 use std::sync::Arc;
 
+use ringmq_access::Permissions;
+use ringmq_matching::{Fingerprint, SearchCursor};
 use ringmq_model::{
     Author, CallId, Message, Outcome, QueueId, ShardId, ShardSet, SyncRequest, Timestamp,
 };
 
-use super::PackedMessage;
-use crate::ids::{Publisher, SessionId};
+use super::{Announcement, PackedMessage, Snapshot};
+use crate::ids::{ClientHash, ConnectionKey, Publisher, SessionId, Ticket};
+use crate::subscriber::Subscriber;
 
 #[derive(Debug)]
 pub enum LinkMessage {
-    /// Deliver to your own subscribers.
+    /// Deliver to your own subscribers and groups.
     Publish(PackedMessage),
-    /// To the retained shard: retain this, and route it.
-    Relay(Box<(PackedMessage, Author)>),
-    Shared(Box<(PackedMessage, SharedDelivery, Hop)>),
-    /// The sender's subscribers on a topic filter have changed.
-    Interest {
-        filter: Box<[u8]>,
-        interest: Interest,
-    },
-    /// The sender's members of a shared group have changed.
-    Members {
-        group: Arc<str>,
-        counts: MemberCounts,
-    },
-    /// From the retained shard: whether new messages for a group must queue behind a backlog.
-    Backlog {
-        group: Arc<str>,
-        exists: bool,
-    },
-    /// To the retained shard: send the retained messages for `filter` that come after a topic.
-    Scan {
-        scan: ScanKey,
-        filter: Box<[u8]>,
-        after: Option<Box<[u8]>>,
-        bytes_max: usize,
-    },
-    Page {
-        scan: ScanKey,
-        page: RetainedPage,
-    },
+    /// How the sender's subscriptions changed in one turn.
+    Announcement(Arc<Announcement>),
+    /// The new snapshot of the part with this number.
+    Snapshot(usize, Arc<Snapshot>),
+    Retained(RetainedMessage),
+    Group(GroupMessage),
+    Request(RequestMessage),
     /// Pause this publisher until then. A time that has passed ends the pause.
     Pause {
         publisher: Publisher,
         until: Timestamp,
     },
-    Request(RequestMessage),
-    /// To the retained shard: a subscription looked like a filter while filters are off.
+    /// To the first shard: a subscription looked like a filter while filters are off.
     FilterHint(Box<str>),
     /// Says nothing, but must be confirmed like any other message.
     Ping,
 }
 
-/// A shared group's message on its way to one member.
-#[derive(Clone, Debug)]
-pub struct SharedDelivery {
-    pub group: Arc<str>,
-    /// The shards whose members may not read the topic.
-    pub denied: ShardSet,
-    /// The stored entry that it is moving out of. Whoever ends it removes that entry, in
-    /// the same commit that stores the message anew.
-    pub source: Option<(QueueId, u64)>,
-    /// It has waited before, and is outside its next reader's limit.
-    pub is_paced: bool,
+/// What shards say to each other about retained messages.
+#[derive(Debug)]
+pub enum RetainedMessage {
+    /// To the topic's home.
+    Keep(Box<(PackedMessage, Author)>),
+    Search(PageRequest),
+    Page(Box<RetainedPage>),
+    /// Whether the sender has no memory left for more.
+    Full(bool),
+    /// To a topic's home that is full: would a message of this size take no more than the old one?
+    AskToReplace(ConnectionKey, Box<[u8]>, usize),
+    MayReplace(ConnectionKey, bool),
 }
 
-impl SharedDelivery {
-    pub fn new(group: Arc<str>) -> Self {
-        Self { group, denied: ShardSet::EMPTY, source: None, is_paced: false }
-    }
-}
-
+/// One round of one session's replays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hop {
-    ToMember,
-    /// The shard had no member for it after all.
-    Returned,
-    ToBacklog,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ScanKey {
+pub struct RoundKey {
     pub session: SessionId,
     pub serial: u64,
 }
 
 #[derive(Debug)]
+pub struct PageRequest {
+    pub round: RoundKey,
+    /// The same for all shards. Each works through those that name it, in this order.
+    pub searches: Arc<[Search]>,
+    /// Within the first that names it.
+    pub cursor: SearchCursor,
+    pub bytes_max: usize,
+    /// The page holds a message even if that is too large for it, so that the round gets on.
+    pub must_progress: bool,
+}
+
+#[derive(Debug)]
+pub struct Search {
+    pub serial: u64,
+    pub filter: Box<[u8]>,
+    pub shards: ShardSet,
+}
+
+#[derive(Debug)]
 pub struct RetainedPage {
-    /// Each with the client id of its author.
-    pub messages: Vec<(Message, Arc<str>)>,
-    /// The topic to go on after, unless this was the last page.
-    pub next: Option<Box<[u8]>>,
+    pub round: RoundKey,
+    /// Each with the serial of its search, and its author.
+    pub messages: Vec<(u64, Message, Publisher)>,
+    /// The searches with a lower serial are complete, and the one with this goes on at the cursor.
+    pub next: (u64, SearchCursor),
 }
 
-/// What a shard tells the others about its non-shared subscribers on a topic filter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Interest {
-    None,
-    Volatile,
-    /// A QoS 1 or 2 message may need the store.
-    Durable,
+/// What a shared group's home and its members' shards say to each other.
+#[derive(Debug)]
+pub enum GroupMessage {
+    Membership(Box<Membership>),
+    /// The answer to a membership that asked for one.
+    InForce(ConnectionKey),
+    Deliver(Box<(PackedMessage, Assignment)>),
+    Settle(Ticket, Settlement),
+    /// Move this entry of an ended session's queue into the group's.
+    Requeue(Box<(PackedMessage, Arc<str>, StoredAt)>),
 }
 
-/// One shard's members of a group.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct MemberCounts {
-    pub members: u32,
-    /// Members whose session is stored.
-    pub stored: u32,
-    pub online: u32,
-    /// Online members that have fallen behind.
-    pub congested: u32,
+#[derive(Debug)]
+pub struct Membership {
+    pub group: Arc<str>,
+    pub client: ClientHash,
+    pub state: MemberState,
+    /// Answer with `InForce` once every shard routes by it.
+    pub confirm_to: Option<ConnectionKey>,
 }
 
-impl MemberCounts {
-    pub fn ready(&self) -> u32 {
-        self.online - self.congested
-    }
+#[derive(Debug)]
+pub enum MemberState {
+    /// If it was the last member, a stored backlog waits for the next only if it `may_return`.
+    Gone {
+        may_return: bool,
+    },
+    Present {
+        is_stored: bool,
+        online: Option<OnlineMember>,
+    },
+}
+
+#[derive(Debug)]
+pub struct OnlineMember {
+    pub connection: ConnectionKey,
+    pub subscriber: Subscriber,
+    /// How many messages it takes unacknowledged.
+    pub window: u16,
+    pub permissions: Permissions,
+    pub is_congested: bool,
+}
+
+/// A group's message on its way to the member that is to get it.
+#[derive(Debug)]
+pub struct Assignment {
+    pub connection: ConnectionKey,
+    pub subscriber: Subscriber,
+    /// `None` for a message at QoS 0, which the group does not keep.
+    pub ticket: Option<Ticket>,
+    /// For a delivery at QoS 2, which moves into a stored session's own queue: the group's name,
+    /// and the entry that it moves out of.
+    pub origin: Option<(Arc<str>, Option<StoredAt>)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct StoredAt {
+    pub queue: QueueId,
+    pub position: u64,
+}
+
+/// What became of a message that a member was given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Settlement {
+    Done,
+    /// It goes back into the group's queue.
+    Returned,
 }
 
 /// What shards say to each other about a request.
@@ -135,9 +166,21 @@ pub enum RequestMessage {
     Appeared(CallId),
     /// Forget an `Await` or a `Deliver`.
     Cancel(CallId),
-    /// Whether the sender wants to see what is published on a response topic.
-    Watch(Box<[u8]>, bool),
+    /// Whether the sender wants to see the replies of a kind on a response topic.
+    Watch(ReplyKind, Fingerprint, bool),
+    /// Whether the sender wants to be told of watches for replies with Correlation Data.
+    WantWatches(bool),
+    /// The answer to that: all such watches so far.
+    Watches(Vec<Fingerprint>),
     Reply(Box<ReplyProbe>),
+}
+
+/// How a reply is told from other messages on its topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ReplyKind {
+    Correlated,
+    /// It has no Correlation Data, and answers an MQTT 3 device's oldest request.
+    InOrder,
 }
 
 /// A message that may be a reply, on its way past the shards that watch its topic. It answers the

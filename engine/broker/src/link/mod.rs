@@ -1,19 +1,24 @@
-//! The links to other shards: one batch per link per turn, and cumulative confirmations.
+//! The links to the shards: one batch per link per turn, and cumulative confirmations.
 //!
-//! A link is measured in the bytes that were ever put on it. The receiver confirms a count only
-//! when asked, so QoS 0 traffic wakes its sender once per quarter of the credit and no more.
+//! A link has a count for each [`Stage`]: the bytes that were ever put on it, and those among them
+//! that are to be stored. The receiver sends a batch just to confirm a count only when it is asked,
+//! so QoS 0 traffic wakes its sender once per quarter of the credit and no more.
+//!
+//! A shard also has a link to itself, for its own part of a turn that is in the common order.
 
+mod announcement;
 mod message;
 mod packed;
 
 use std::collections::VecDeque;
 
+pub use announcement::*;
 pub use message::*;
 pub use packed::PackedMessage;
 use ringmq_model::{Counter, Counters, ShardId, ShardSet};
 
 use crate::commit::CommitBuffer;
-use crate::ids::{FenceId, Stage, Staged};
+use crate::ids::{CommitId, Stage, Staged};
 use crate::message::RoutedMessage;
 use crate::setup::Tuning;
 
@@ -23,42 +28,38 @@ pub struct Batch {
     pub(crate) items: Vec<LinkMessage>,
     /// The small messages among the items, end to end.
     pub(crate) bytes: Vec<u8>,
-    /// Confirm this count, once all that was sent up to here is handled.
-    asks: Option<u64>,
+    /// The link's counts at the end of this batch.
+    sent: Staged<u64>,
+    asks: Staged<bool>,
+    /// For the opposite link.
     confirms: Staged<u64>,
-}
-
-/// A confirmation that another shard has asked for, and what must happen before it is sent.
-#[derive(Clone, Copy, Default)]
-struct Owed {
-    count: u64,
-    /// The retained shard passes retained messages on, and confirms them once they have arrived.
-    /// No other shard waits for a third before it confirms, so two can never wait for each other.
-    fence: FenceId,
-    commit: u64,
 }
 
 #[derive(Default)]
 struct Link {
     open: Batch,
-    sent: u64,
-    asked: u64,
+    /// Of the items and the bytes of the last batch that had messages.
+    last_lens: (usize, usize),
+    sent: Staged<u64>,
+    asked: Staged<u64>,
     confirmed: Staged<u64>,
-    /// What the next confirmation will have to wait for.
-    accrued: Owed,
-    has_relayed: bool,
-    owed: Staged<VecDeque<Owed>>,
+    /// The latest commit with changes that the opposite link has caused.
+    commit: CommitId,
+    /// Counts of the opposite link, each to be confirmed once its commit is synced.
+    owed: VecDeque<(u64, CommitId)>,
     confirming: Staged<u64>,
 }
 
 pub struct Links {
     links: Box<[Link]>,
+    /// All shards but this one.
     pub peers: ShardSet,
     /// Those with a batch to send.
     touched: ShardSet,
-    /// Those with items that are not confirmed as synced.
-    unconfirmed: ShardSet,
+    /// Those with more under way than their credit.
+    overdrawn: Staged<ShardSet>,
     owing: ShardSet,
+    is_in_common_order: bool,
     tuning: Tuning,
     messages_sent: u64,
 }
@@ -69,8 +70,9 @@ impl Links {
             links: (0..shard_count).map(|_| Link::default()).collect(),
             peers: ShardSet::first(shard_count) - own.into(),
             touched: ShardSet::EMPTY,
-            unconfirmed: ShardSet::EMPTY,
+            overdrawn: Staged::default(),
             owing: ShardSet::EMPTY,
+            is_in_common_order: false,
             tuning,
             messages_sent: 0,
         }
@@ -78,11 +80,8 @@ impl Links {
 
     #[inline]
     pub fn send(&mut self, to: ShardId, item: LinkMessage) {
-        let link = &mut self.links[to.index()];
-        link.sent += size_of::<LinkMessage>() as u64;
-        link.open.items.push(item);
-        self.touched |= to.into();
-        self.unconfirmed |= to.into();
+        self.links[to.index()].open.items.push(item);
+        self.count(to, Stage::Handled, size_of::<LinkMessage>());
     }
 
     pub fn broadcast(&mut self, item: impl Fn() -> LinkMessage) {
@@ -91,118 +90,124 @@ impl Links {
         }
     }
 
+    /// `stage` is `Synced` if the receiver is expected to store the message.
     #[inline]
     pub fn send_message(
         &mut self,
         to: ShardId,
         routed: &mut RoutedMessage<'_>,
+        stage: Stage,
         item: impl FnOnce(PackedMessage) -> LinkMessage,
     ) {
-        let link = &mut self.links[to.index()];
-        let packed =
-            PackedMessage::pack(routed, &mut link.open.bytes, self.tuning.shared_payload_bytes_min);
-        link.sent += routed.message.size() as u64;
+        let Link { open, last_lens, .. } = &mut self.links[to.index()];
+        if open.items.is_empty() {
+            // The last batch tells what this one will need, which saves growing it step by step.
+            open.items.reserve(last_lens.0);
+            open.bytes.reserve(last_lens.1);
+        }
+        let shared_min = self.tuning.shared_payload_bytes_min;
+        let packed = PackedMessage::pack(routed, &mut open.bytes, shared_min);
+        open.items.push(item(packed));
+        let bytes = size_of::<LinkMessage>() + routed.message.size();
+        self.count(to, Stage::Handled, bytes);
+        if stage == Stage::Synced {
+            self.count(to, stage, bytes);
+        }
         self.messages_sent += 1;
-        self.send(to, item(packed));
     }
 
-    /// Whether any of `shards` has more under way than its credit.
     #[inline]
-    pub fn is_overdrawn(&self, shards: ShardSet) -> bool {
-        shards.iter().any(|shard| {
-            let link = &self.links[shard.index()];
-            link.sent - link.confirmed[Stage::Synced] > self.tuning.link_credit_bytes
-        })
+    fn count(&mut self, to: ShardId, stage: Stage, bytes: usize) {
+        let link = &mut self.links[to.index()];
+        link.sent[stage] += bytes as u64;
+        self.touched |= to.into();
+        if link.sent[stage] - link.confirmed[stage] > self.tuning.link_credit_bytes {
+            self.overdrawn[stage] |= to.into();
+        }
     }
 
-    pub fn confirmed(&self, peer: ShardId, stage: Stage) -> u64 {
-        self.links[peer.index()].confirmed[stage]
+    /// Has this turn's batches handed over in one step, as `Effect::OrderedBatches` describes.
+    pub fn use_common_order(&mut self) {
+        self.is_in_common_order = true;
+    }
+
+    #[inline]
+    pub fn overdrawn(&self, stage: Stage) -> ShardSet {
+        self.overdrawn[stage]
+    }
+
+    pub fn confirmed(&self, shard: ShardId, stage: Stage) -> u64 {
+        self.links[shard.index()].confirmed[stage]
     }
 
     pub fn is_all_confirmed(&self) -> bool {
-        self.unconfirmed.is_empty()
+        self.links.iter().all(|link| link.confirmed == link.sent)
     }
 
-    /// Returns the count that each link with something under way is to confirm.
-    pub fn ask_for_confirmation(&mut self) -> Vec<(ShardId, u64)> {
-        self.unconfirmed.iter().map(|peer| (peer, self.ask(peer))).collect()
-    }
-
-    fn ask(&mut self, peer: ShardId) -> u64 {
-        let link = &mut self.links[peer.index()];
-        if link.asked < link.sent {
-            link.asked = link.sent;
-            link.open.asks = Some(link.sent);
-            self.touched |= peer.into();
+    /// Returns the count that the shard will confirm, or has confirmed.
+    pub fn ask(&mut self, shard: ShardId, stage: Stage) -> u64 {
+        let link = &mut self.links[shard.index()];
+        if link.asked[stage].max(link.confirmed[stage]) < link.sent[stage] {
+            (link.asked[stage], link.open.asks[stage]) = (link.sent[stage], true);
+            self.touched |= shard.into();
         }
-        link.sent
+        link.sent[stage]
     }
 
     /// Notes a batch whose items were handled. `commit` holds what they changed in the store.
-    pub fn handle_batch(
-        &mut self,
-        from: ShardId,
-        batch: &Batch,
-        commit: Option<u64>,
-        want_fence: impl FnOnce() -> FenceId,
-    ) {
+    pub fn handle_batch(&mut self, from: ShardId, batch: &Batch, commit: Option<CommitId>) {
         let link = &mut self.links[from.index()];
         link.confirmed = batch.confirms;
-        self.unconfirmed.set(from, link.confirmed[Stage::Synced] < link.sent);
-        link.accrued.commit = commit.unwrap_or(link.accrued.commit);
-        if let Some(count) = batch.asks {
-            link.accrued.count = count;
-            if std::mem::take(&mut link.has_relayed) {
-                link.accrued.fence = want_fence();
-            }
-            for stage in Stage::BOTH {
-                link.owed[stage].push_back(link.accrued);
-            }
+        for stage in Stage::BOTH {
+            let under_way = link.sent[stage] - link.confirmed[stage];
+            self.overdrawn[stage].set(from, under_way > self.tuning.link_credit_bytes);
+        }
+        link.commit = commit.unwrap_or(link.commit);
+        link.confirming[Stage::Handled] = batch.sent[Stage::Handled];
+        if batch.asks[Stage::Handled] {
+            self.touched |= from.into();
+        }
+        if batch.asks[Stage::Synced] {
+            link.owed.push_back((batch.sent[Stage::Synced], link.commit));
             self.owing |= from.into();
         }
     }
 
-    /// The next confirmation to `peer` must also cover what was sent on for it.
-    pub fn note_relay(&mut self, peer: ShardId) {
-        self.links[peer.index()].has_relayed = true;
+    pub fn take_common_order(&mut self) -> bool {
+        std::mem::take(&mut self.is_in_common_order)
     }
 
     pub fn flush(
         &mut self,
-        passed: Staged<FenceId>,
         commit: &CommitBuffer,
         counters: &mut Counters,
         mut send: impl FnMut(ShardId, Batch),
     ) {
-        for peer in self.owing.iter() {
-            self.confirm_due(peer, passed, commit);
-        }
-        for peer in self.touched.iter() {
-            let link = &self.links[peer.index()];
-            if link.sent - link.asked > self.tuning.link_credit_bytes / 4 {
-                self.ask(peer);
+        for shard in self.owing.iter() {
+            let link = &mut self.links[shard.index()];
+            while let Some((count, _)) = link.owed.pop_front_if(|it| commit.has_synced(it.1)) {
+                link.confirming[Stage::Synced] = count;
+                self.touched |= shard.into();
             }
-            let link = &mut self.links[peer.index()];
-            let batch = Batch { confirms: link.confirming, ..std::mem::take(&mut link.open) };
-            send(peer, batch);
+            self.owing.set(shard, !link.owed.is_empty());
+        }
+        for shard in self.touched.iter() {
+            for stage in Stage::BOTH {
+                let link = &self.links[shard.index()];
+                let known = link.asked[stage].max(link.confirmed[stage]);
+                if link.sent[stage] - known > self.tuning.link_credit_bytes / 4 {
+                    self.ask(shard, stage);
+                }
+            }
+            let link = &mut self.links[shard.index()];
+            if !link.open.bytes.is_empty() {
+                link.last_lens = (link.open.items.len(), link.open.bytes.len());
+            }
+            let (sent, confirms) = (link.sent, link.confirming);
+            send(shard, Batch { sent, confirms, ..std::mem::take(&mut link.open) });
             counters[Counter::LinkBatches] += 1;
         }
         self.touched = ShardSet::EMPTY;
         counters[Counter::LinkMessages] = self.messages_sent;
-    }
-
-    fn confirm_due(&mut self, peer: ShardId, passed: Staged<FenceId>, commit: &CommitBuffer) {
-        let link = &mut self.links[peer.index()];
-        for stage in Stage::BOTH {
-            let is_due = |owed: &mut Owed| {
-                owed.fence <= passed[stage]
-                    && (stage == Stage::Handled || commit.has_synced(owed.commit))
-            };
-            while let Some(owed) = link.owed[stage].pop_front_if(is_due) {
-                link.confirming[stage] = owed.count;
-                self.touched |= peer.into();
-            }
-        }
-        self.owing.set(peer, !link.owed[Stage::Synced].is_empty());
     }
 }

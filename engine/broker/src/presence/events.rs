@@ -2,11 +2,12 @@
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use ringmq_codec::{QoS, Strictness, topic};
-use ringmq_model::{ClientInfo, MessageRef};
+use ringmq_model::{Author, ClientInfo, MessageRef};
 use serde_json::{Value, json};
 
-use super::{OnRouted, Presence};
-use crate::ids::SessionId;
+use super::Presence;
+use crate::ids::{Publisher, SessionId};
+use crate::message::RoutedMessage;
 
 /// A client id stays one level of the topic, so it cannot pose as another or as a wildcard.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'/').add(b'+').add(b'#').add(b'%');
@@ -40,18 +41,21 @@ impl Presence<'_> {
         event: &str,
         own_fields: impl FnOnce(&ClientInfo) -> Value,
     ) {
-        let node_name = &self.context.setup.node_name;
-        let level = utf8_percent_encode(&self.sessions[id].client_id, ESCAPED);
+        let (node_name, client) = (&self.0.context.setup.node_name, self.0.sessions.client(id));
+        let level = utf8_percent_encode(&client.session.client_id, ESCAPED);
         let name = format!("$SYS/brokers/{node_name}/clients/{level}/{event}");
-        // A full store cannot refuse an event, so offline subscribers miss it instead.
-        let qos = if self.context.commit.is_full { QoS::AtMostOnce } else { QoS::AtLeastOnce };
-        let message = MessageRef { topic: name.as_bytes(), qos, ..MessageRef::default() };
-        if topic::check_name(message.topic, Strictness::Lenient).is_err()
-            || !self.routes.matches(&message).has_audience
+        let (topic, qos) = (name.as_bytes(), QoS::AtLeastOnce);
+        let mut message = MessageRef { topic, qos, ..MessageRef::default() };
+        if topic::check_name(topic, Strictness::Lenient).is_err()
+            || !self.0.routes.has_audience(&message)
         {
             return;
         }
-        let client = self.sessions.client(id).info();
+        // An event cannot be refused, so where there is no room offline subscribers miss it.
+        if self.0.check_room(&message, None).is_some() {
+            message.qos = QoS::AtMostOnce;
+        }
+        let (publisher, client) = (Publisher::about(client.session.client_hash), client.info());
         let mut fields = own_fields(&client);
         for (key, value) in [
             ("clientid", json!(*client.client_id)),
@@ -63,12 +67,13 @@ impl Presence<'_> {
             ("proto_ver", json!(client.version.map(|it| it as u8))),
             ("connected_at", json!(client.connected_at)),
             ("client_attrs", json!({})),
-            ("ts", json!(self.context.clocks.wall)),
+            ("ts", json!(self.0.context.clocks.wall)),
         ] {
             fields[key] = value;
         }
-        let message = MessageRef { payload: fields.to_string().as_bytes(), ..message }.to_message();
-        let sender = node_name.clone();
-        self.internal_publishes.push_own(message, sender, OnRouted::Nothing, self.context);
+        let (payload, author) = (fields.to_string(), Author::broker(node_name.clone()));
+        let message = MessageRef { payload: payload.as_bytes(), ..message };
+        let id = self.0.context.commit.fresh_message_id();
+        self.0.publish(&mut RoutedMessage::new(message, id, publisher), |_| author);
     }
 }

@@ -1,18 +1,11 @@
 //! What the broker says about a client: its will, and the events of its coming and going.
+//!
+//! They are routed at once from the client's own shard, and under its id. So they keep their order
+//! among its own messages, and wait for nobody else's.
 
 mod events;
-mod internal_publishes;
 mod wills;
 
-pub use internal_publishes::{InternalPublish, InternalPublishes, OnRouted};
+use crate::publish::Publishing;
 
-use crate::context::ShardContext;
-use crate::routing::Routes;
-use crate::session::Sessions;
-
-pub struct Presence<'a> {
-    pub internal_publishes: &'a mut InternalPublishes,
-    pub routes: &'a Routes,
-    pub sessions: &'a mut Sessions,
-    pub context: &'a mut ShardContext,
-}
+pub struct Presence<'a>(pub Publishing<'a>);

@@ -2,32 +2,33 @@
 
 use ringmq_model::MessageRef;
 
-use super::{InternalPublish, OnRouted, Presence};
-use crate::ids::SessionId;
+use super::Presence;
+use crate::ids::{Publisher, SessionId};
+use crate::message::RoutedMessage;
 
 impl Presence<'_> {
     /// Publishes an offline session's will if its delay is over.
     pub fn publish_will_if_due(&mut self, id: SessionId) {
-        if self.sessions[id].will_is_due_at().is_some_and(|due| due <= self.context.now()) {
+        if self.0.sessions[id].will_is_due_at().is_some_and(|due| due <= self.0.context.now()) {
             self.publish_will(id);
-            self.sessions[id].save(self.context);
+            self.0.sessions[id].save(self.0.context);
         }
     }
 
     pub fn publish_will(&mut self, id: SessionId) {
-        let session = &mut self.sessions[id];
+        let (session, context) = (&mut self.0.sessions[id], &mut *self.0.context);
         let Some(will) = session.will.take() else { return };
-        let expires_at =
-            will.expiry_seconds.map(|seconds| self.context.now().plus_seconds(seconds));
-        let message = MessageRef { expires_at, ..will.message.view() }.to_message();
-        let (id, author) = (self.context.commit.fresh_message_id(), session.author());
-        let (client_hash, mut on_routed) = (session.client_hash, OnRouted::Nothing);
-        if session.queue.is_some() {
-            // It leaves the session's record now, and may be routed only in a later commit.
-            self.context.begin_routing(id, message.clone(), author.clone());
-            on_routed = OnRouted::EndRouting;
+        session.update_size(context);
+        let expires_at = will.expiry_seconds.map(|seconds| context.now().plus_seconds(seconds));
+        let message = MessageRef { expires_at, ..will.message.view() };
+        let (publisher, is_stored) =
+            (Publisher::client(session.client_hash, None), session.queue.is_some());
+        let mut routed = RoutedMessage::new(message, context.commit.fresh_message_id(), publisher);
+        // It leaves a stored session's record in this turn's commit.
+        let must_finish = is_stored && self.0.begin_once(&mut routed, id);
+        let outcome = self.0.publish(&mut routed, |sessions| sessions[id].author());
+        if must_finish {
+            self.0.context.end_routing(routed.id, outcome.needs);
         }
-        let publish = InternalPublish { message, id, client_hash, author, on_routed };
-        self.internal_publishes.push(publish);
     }
 }

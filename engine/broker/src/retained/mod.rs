@@ -1,39 +1,60 @@
 //! Retained messages (3.3.1.3).
 //!
-//! One shard, the *retained shard*, holds them all. It retains and routes a message in one
-//! step, and what it replays to a new subscriber travels on the same links as live messages. So
-//! that subscriber misses no update and never ends on a stale value.
+//! A topic's *home* keeps its retained message. The publisher's shard routes the message as it does
+//! any other, and sends the home a copy. That turn is in the common order, as are those that ask for
+//! a page of a replay or send one. So the home and all subscribers agree on which value is the last.
 
+mod recent_updates;
 mod replay;
+mod room;
+mod search;
 
 use std::collections::BTreeSet;
-use std::ops::ControlFlow::{Break, Continue};
-use std::sync::Arc;
 
 pub use replay::Replay;
-use ringmq_codec::Strictness;
 use ringmq_matching::TopicMap;
 use ringmq_model::storage::Change;
-use ringmq_model::{Author, Counter, Message, MessageId, MessageRef, Retained, Timestamp};
+use ringmq_model::{
+    Author, Counter, Message, MessageId, MessageRef, Retained, ShardSet, Timestamp,
+};
 
+use self::recent_updates::RecentUpdates;
 use crate::context::ShardContext;
-use crate::link::RetainedPage;
-use crate::sys_topics::description_for;
+use crate::message::RoutedMessage;
 
-/// The topics that one page may look at, and that one turn may expire.
-const STEPS_MAX: usize = 4096;
+/// The messages that one turn may expire.
+const EXPIRIES_PER_TURN: usize = 1024;
 
-/// Empty on every other shard.
-#[derive(Default)]
 pub struct RetainedSet {
+    /// Those whose home is this shard.
     messages: TopicMap<Retained>,
     expiries: BTreeSet<(Timestamp, Box<[u8]>)>,
+    /// The shards that have no memory left for more, as far as this one has heard.
+    full_homes: ShardSet,
+    /// By home.
+    recent: Box<[RecentUpdates]>,
 }
 
 impl RetainedSet {
+    pub fn restore(stored: &[Retained], context: &mut ShardContext) -> Self {
+        let topology = context.setup.topology.clone();
+        let mut set = Self {
+            messages: TopicMap::default(),
+            expiries: BTreeSet::new(),
+            full_homes: ShardSet::EMPTY,
+            recent: (0..topology.shard_count()).map(|_| RecentUpdates::default()).collect(),
+        };
+        for retained in stored {
+            if topology.home_of_topic(retained.message.view().topic) == context.shard {
+                set.set(retained, context);
+            }
+        }
+        set
+    }
+
     /// What was stored without strict mode stays, but its operator should know.
-    pub fn restore(&mut self, stored: &[Retained], strictness: Strictness) {
-        stored.iter().for_each(|retained| self.set(retained));
+    pub fn warn_of_refusable(stored: &[Retained], context: &ShardContext) {
+        let strictness = context.setup.settings.strictness();
         let messages = stored.iter().map(|retained| retained.message.view());
         let mut refusable = messages.filter(|it| !strictness.accepts(it.topic, it.properties));
         if let Some(first) = refusable.next() {
@@ -59,20 +80,21 @@ impl RetainedSet {
         context: &mut ShardContext,
     ) {
         let retained = Box::new(Retained { message, author, published_at: context.clocks.wall });
-        self.set(&retained);
+        self.set(&retained, context);
         // Also when there was nothing to clear: an earlier clearing may not be synced yet.
         context.commit.record(Change::Retain { id, retained });
         context.count(Counter::Retained);
     }
 
     /// An empty payload deletes [MQTT-3.3.1-6].
-    fn set(&mut self, retained: &Retained) {
+    fn set(&mut self, retained: &Retained, context: &mut ShardContext) {
         let MessageRef { topic, payload, expires_at, .. } = retained.message.view();
         let old = if payload.is_empty() {
             self.messages.remove(topic)
         } else {
             self.messages.insert(topic, retained.clone())
         };
+        context.state.replace(old.as_ref().map_or(0, room::bytes_of), room::bytes_of(retained));
         if let Some(expiry) = old.as_ref().and_then(|old| old.message.view().expires_at) {
             self.expiries.remove(&(expiry, topic.into()));
         }
@@ -96,7 +118,7 @@ impl RetainedSet {
     }
 
     pub fn expire(&mut self, context: &mut ShardContext) {
-        for _ in 0..STEPS_MAX {
+        for _ in 0..EXPIRIES_PER_TURN {
             match self.expiries.first() {
                 Some((at, topic)) if *at <= context.now() => self.delete(&topic.clone(), context),
                 _ => return,
@@ -104,25 +126,9 @@ impl RetainedSet {
         }
     }
 
-    pub fn read_page(
-        &self,
-        filter: &[u8],
-        after: Option<&[u8]>,
-        bytes_max: usize,
-        context: &ShardContext,
-    ) -> RetainedPage {
-        let (mut messages, mut bytes) = (Vec::new(), 0);
-        if after.is_none() {
-            messages.extend(description_for(filter, context).map(|it| (it, Arc::from(""))));
-        }
-        let next =
-            self.messages.scan(filter, after, STEPS_MAX, |_, Retained { message, author, .. }| {
-                if !message.view().has_expired(context.now()) {
-                    bytes += message.size() + size_of::<Retained>();
-                    messages.push((message.clone(), Arc::clone(&author.client_id)));
-                }
-                if bytes < bytes_max { Continue(()) } else { Break(()) }
-            });
-        RetainedPage { messages, next }
+    /// For a message with the retain flag that has come over a link to be delivered.
+    pub fn note_update(&mut self, routed: &mut RoutedMessage<'_>, context: &ShardContext) {
+        self.recent[context.setup.topology.home_of_topic(routed.message.topic).index()]
+            .note(routed);
     }
 }

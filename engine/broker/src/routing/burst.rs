@@ -4,6 +4,7 @@
 //! are encoded once, end to end, and each subscriber gets them in one copy.
 
 use ringmq_codec::{QoS, Version};
+use smallvec::SmallVec;
 
 use super::Subscribers;
 use crate::context::ShardContext;
@@ -14,7 +15,7 @@ use crate::session::{EncodedBurst, Queued};
 #[derive(Default)]
 pub struct Burst {
     /// Only to be compared. No subscription changes while a burst is open.
-    audience: *const Subscribers,
+    audiences: SmallVec<[*const Subscribers; 4]>,
     qos: QoS,
     packed: Vec<PackedMessage>,
     bytes: Vec<u8>,
@@ -33,18 +34,20 @@ impl Burst {
     /// A burst ends at a page, because no publisher is paused for a slow reader in the middle of it.
     pub(super) fn has_room_for(
         &self,
-        audience: &Subscribers,
+        audiences: &[&Subscribers],
         routed: &RoutedMessage<'_>,
         context: &ShardContext,
     ) -> bool {
         self.is_empty()
-            || (std::ptr::eq(self.audience, audience)
+            || (self.audiences.iter().copied().eq(addresses(audiences))
                 && self.qos == routed.message.qos
                 && self.queued_bytes + queued_bytes(routed) <= context.page_bytes())
     }
 
-    pub(super) fn push(&mut self, audience: &Subscribers, routed: &mut RoutedMessage<'_>) {
-        (self.audience, self.qos) = (audience, routed.message.qos);
+    pub(super) fn push(&mut self, audiences: &[&Subscribers], routed: &mut RoutedMessage<'_>) {
+        if self.is_empty() {
+            (self.audiences, self.qos) = (addresses(audiences).collect(), routed.message.qos);
+        }
         self.queued_bytes += queued_bytes(routed);
         self.packed.push(PackedMessage::pack(routed, &mut self.bytes, usize::MAX));
     }
@@ -77,6 +80,11 @@ impl Burst {
         self.queued_bytes = 0;
         self.encodings.as_flattened_mut().iter_mut().for_each(EncodedBurst::clear);
     }
+}
+
+#[inline]
+fn addresses(audiences: &[&Subscribers]) -> impl Iterator<Item = *const Subscribers> {
+    audiences.iter().map(|&audience| std::ptr::from_ref(audience))
 }
 
 fn queued_bytes(routed: &RoutedMessage<'_>) -> usize {

@@ -2,7 +2,7 @@ use ahash::RandomState;
 use indexmap::IndexMap;
 
 use crate::ids::SessionId;
-use crate::session::Subscriber;
+use crate::subscriber::Subscriber;
 
 /// Subscribers with at most one per session. Most topic filters have one, which costs no allocation.
 #[derive(Default)]
@@ -37,11 +37,15 @@ impl Subscribers {
         (0..self.len()).map(|index| self.at(index))
     }
 
-    pub fn get(&self, session: SessionId) -> Option<&Subscriber> {
+    pub fn index_of(&self, session: SessionId) -> Option<usize> {
         match self {
-            Self::Many(many) => many.get(&session),
-            _ => self.iter().find(|subscriber| subscriber.session == session),
+            Self::Many(many) => many.get_index_of(&session),
+            _ => self.iter().position(|subscriber| subscriber.session == session),
         }
+    }
+
+    pub fn get(&self, session: SessionId) -> Option<&Subscriber> {
+        self.index_of(session).map(|index| self.at(index))
     }
 
     pub fn insert(&mut self, new: Subscriber) {
@@ -58,7 +62,12 @@ impl Subscribers {
     pub fn remove(&mut self, session: SessionId) -> Option<Subscriber> {
         let removed = *self.get(session)?;
         match self {
-            Self::Many(many) if many.len() > 1 => drop(many.swap_remove(&session)),
+            Self::Many(many) if many.len() > 1 => {
+                many.swap_remove(&session);
+                if many.len() * 8 < many.capacity() {
+                    many.shrink_to(many.len() * 2);
+                }
+            }
             _ => *self = Self::None,
         }
         Some(removed)

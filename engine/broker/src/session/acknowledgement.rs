@@ -5,9 +5,9 @@ use ringmq_model::Counter;
 use ringmq_model::storage::Change;
 
 use super::outbox::POSITION_IDS;
-use super::{Connected, RequestAck};
+use super::{Connected, RequestAck, WaitReason};
 use crate::context::ShardContext;
-use crate::ids::Stage;
+use crate::fence::Needs;
 
 /// What answers a PUBLISH at QoS 1 or 2.
 #[inline]
@@ -49,7 +49,7 @@ impl Connected<'_> {
             }
         }
         if self.connection.pending_ack_count() > usize::from(u16::MAX) {
-            self.connection.wait_for_fence(Stage::Synced, context);
+            self.connection.begin_wait(WaitReason::Acknowledgements);
         }
         Ok(request_ack)
     }
@@ -73,18 +73,16 @@ impl Connected<'_> {
             self.release(ack.id, is_stored, context);
             return Ok(());
         }
-        let flight =
-            if index == 0 { outbox.inflight.pop_front() } else { outbox.inflight.remove(index) };
-        if let Some(shared) = flight.and_then(|flight| flight.shared) {
-            outbox.unacknowledged_bytes -= shared.body.message.size();
-        }
+        _ = if index == 0 { outbox.inflight.pop_front() } else { outbox.inflight.remove(index) };
+        self.connection.tickets.settle(position, context);
         self.session.record(context, |queue| Change::Dequeue { queue, position });
         context.count(Counter::Acknowledged);
         Ok(())
     }
 
     pub(super) fn release(&mut self, id: PacketId, is_stored: bool, context: &mut ShardContext) {
-        self.connection.acknowledge(AckKind::PubRel, id, ReasonCode::SUCCESS, is_stored, context);
+        let needs = Needs { commit: is_stored, ..Needs::NOTHING };
+        self.connection.acknowledge(AckKind::PubRel, id, ReasonCode::SUCCESS, needs, context);
     }
 
     pub(super) fn handle_unknown_ack(&mut self, ack: &Ack<'_>, context: &mut ShardContext) {
@@ -93,7 +91,7 @@ impl Connected<'_> {
         let may_be_resent = self.session.outbox.has_waiting() && self.session.queue.is_some();
         if ack.kind == AckKind::PubRec && !ack.notice.code.is_error() && !may_be_resent {
             let code = ReasonCode::PACKET_ID_NOT_FOUND;
-            self.connection.acknowledge(AckKind::PubRel, ack.id, code, false, context);
+            self.connection.acknowledge(AckKind::PubRel, ack.id, code, Needs::NOTHING, context);
         }
     }
 
@@ -106,7 +104,7 @@ impl Connected<'_> {
         };
         // After PUBCOMP the client reuses the id, so its removal must be stored by then. That
         // holds for a repeated PUBREL too.
-        let is_stored = self.session.queue.is_some();
-        self.connection.acknowledge(AckKind::PubComp, id, code, is_stored, context);
+        let needs = Needs { commit: self.session.queue.is_some(), ..Needs::NOTHING };
+        self.connection.acknowledge(AckKind::PubComp, id, code, needs, context);
     }
 }

@@ -14,6 +14,11 @@ pub struct InboundAliases {
 }
 
 impl InboundAliases {
+    /// The memory that they take.
+    pub fn bytes(&self) -> usize {
+        self.bytes + 64 * self.topics.len()
+    }
+
     /// Sets the alias if `topic` is given, and returns what it stands for.
     pub fn resolve(
         &mut self,

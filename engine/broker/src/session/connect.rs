@@ -7,11 +7,13 @@ use ringmq_codec::{ConnAck, ReasonCode, Violation};
 use ringmq_model::{ConnectionId, Counter, Endpoint};
 
 use super::{
-    Client, ConnectInfo, Connected, Connection, STORE_FULL, Session, Sessions, may_publish,
+    Client, ConnectInfo, Connected, Connection, MEMORY_FULL, STORE_FULL, Session, Sessions,
+    may_publish,
 };
 use crate::connect_request::ConnectRequest;
 use crate::context::ShardContext;
-use crate::ids::{ConnectionKey, SessionId, Stage};
+use crate::fence::Needs;
+use crate::ids::{ConnectionKey, SessionId};
 use crate::refusal_log::Refused;
 use crate::sys_topics::is_bridge_state;
 
@@ -47,8 +49,8 @@ impl Sessions {
             address: Some(endpoint.address),
             topic: forbidden_will.as_ref().map(|will| will.message.view().topic),
         };
-        let is_new_to_store =
-            request.expiry_seconds > 0 && existing.is_none_or(|it| it.queue.is_none());
+        let is_new_to_store = context.setup.settings.cap_expiry(request.expiry_seconds) > 0
+            && existing.is_none_or(|it| it.queue.is_none());
         // The policy may have been replaced while the socket was on its way here.
         let (counter, violation) = if !context.setup.policy.is_still_valid(identity) {
             (Counter::Revoked, denial("the credentials are no longer valid"))
@@ -59,6 +61,10 @@ impl Sessions {
             (Counter::WillsRefused, denial("the client may not publish to its will topic"))
         } else if is_new_to_store && context.commit.is_full {
             (Counter::SessionsRefused, STORE_FULL)
+        } else if (is_new_to_store || existing.is_none())
+            && !context.state.has_room(is_new_to_store)
+        {
+            (Counter::SessionsRefusedMemory, MEMORY_FULL)
         } else {
             if forbidden_will.is_some() {
                 context.note_refusal(Counter::RefusedNotAuthorized, refused, &WILL_DROPPED);
@@ -78,6 +84,7 @@ impl Sessions {
         context: &mut ShardContext,
     ) -> SessionId {
         let Login { connection, mut request, identity, permissions, endpoint } = login;
+        let properties = request.negotiate(&context.setup.settings);
         let id = resumed.unwrap_or_else(|| {
             self.insert(Session {
                 client_id: Arc::clone(&request.client_id),
@@ -88,8 +95,7 @@ impl Sessions {
             })
         });
         self.set_connection(connection, Some(id));
-        let may_come_back = !context.fences.has_passed(Stage::Synced, self.ended_by);
-        let properties = request.negotiate(&context.setup.settings);
+        let may_come_back = self.may_come_back(self[id].client_hash, context);
         let Client { session, connection: slot } = self.client_mut(id);
         session.owner = identity.user().map(Arc::from);
         session.has_password = identity.has_password();
@@ -107,6 +113,7 @@ impl Sessions {
             username: request.username.take(),
         }));
         session.save(context);
+        session.update_size(context);
 
         let key = ConnectionKey { session: id, serial: context.fresh_serial() as u32 };
         let connection = slot.insert(Connection::new(connection, key, &request, identity, context));
@@ -115,7 +122,7 @@ impl Sessions {
         connection.write(context, |out| connack.encode(request.version, out));
         // A client that is told of a new session must never be given its old one again.
         if session.queue.is_some() || may_come_back {
-            connection.hold_confirmation(Stage::Synced, context);
+            connection.hold_confirmation(Needs::COMMIT, context);
         }
         connection.watch_token(true, context);
         context.connection_count += 1;

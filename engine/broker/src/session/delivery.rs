@@ -4,18 +4,19 @@ use std::sync::Arc;
 
 use ringmq_codec::{AckKind, QoS, ReasonCode};
 use ringmq_model::storage::{Change, DeliveryOptions, Entry};
-use ringmq_model::{Counter, QueueId};
+use ringmq_model::{Counter, MessageRef, QueueId};
 
 use super::acknowledgement::ack_kind;
-use super::outbox::{GroupMessage, Inflight, Queued, may_be_with_client, packet_id_of};
+use super::outbox::{Inflight, Queued, may_be_with_client, packet_id_of};
 use super::slow_reader::QUEUE_FULL;
 use super::{Client, Connected, EncodedBurst, PublishHeader, Session};
 use crate::context::ShardContext;
-use crate::ids::{FenceId, Stage};
+use crate::ids::CommitId;
 use crate::message::RoutedMessage;
+use crate::subscriber::Subscriber;
 
 /// A drop that a limit causes: its counter, and its words in the log.
-pub(super) type Loss = (Counter, &'static str);
+pub type Loss = (Counter, &'static str);
 
 const QUEUE_TOO_LONG: Loss =
     (Counter::DroppedQueueFull, "dropped a message, as its session holds mqtt.max_mqueue_len");
@@ -34,6 +35,17 @@ pub struct Delivery<'a> {
 }
 
 impl<'a> Delivery<'a> {
+    #[inline]
+    pub fn through(
+        subscriber: &Subscriber,
+        message: &MessageRef<'_>,
+        subscription_ids: &'a [u32],
+    ) -> Self {
+        let (qos, retain) =
+            (message.qos.min(subscriber.qos), message.retain && subscriber.retain_as_published);
+        Self { qos, retain, subscription_ids, group: None, is_paced: false }
+    }
+
     fn to_options(self) -> DeliveryOptions {
         let Self { qos, retain, subscription_ids, group, .. } = self;
         DeliveryOptions {
@@ -59,13 +71,25 @@ impl Client {
         delivery: Delivery<'_>,
         context: &mut ShardContext,
     ) {
+        self.deliver_into(self.session.queue, routed, delivery, context);
+    }
+
+    /// At QoS 1 or 2 it is stored in `queue`, if one is given.
+    #[inline(always)]
+    pub(super) fn deliver_into(
+        &mut self,
+        queue: Option<QueueId>,
+        routed: &mut RoutedMessage<'_>,
+        delivery: Delivery<'_>,
+        context: &mut ShardContext,
+    ) {
         let session = &mut self.session;
         if !session.may_receive(routed.message.topic) {
             return session.count_drop(Counter::DroppedNotAuthorized, context);
         }
         let position = session.outbox.next_position;
         if delivery.qos.is_acknowledged() {
-            if let Some(queue) = session.queue {
+            if let Some(queue) = queue {
                 return self.deliver_stored(queue, routed, delivery, context);
             }
             session.outbox.next_position += 1;
@@ -109,8 +133,8 @@ impl Client {
             if !client.session.outbox.ends_in_store()
                 && !client.is_full(routed.message.size(), context)
             {
-                let fence = needs_sync.then(|| client.connection.wake_at(Stage::Synced, context));
-                let synced_by = fence.unwrap_or_default();
+                let commit = needs_sync.then(|| client.connection.wake_when_synced(context));
+                let synced_by = commit.unwrap_or_default();
                 return client.queue(routed, delivery, position, synced_by, context);
             }
         }
@@ -138,11 +162,7 @@ impl Connected<'_> {
             debug_assert!(self.session.queue.is_none());
             let (outbox, awaits) = (&mut self.session.outbox, ack_kind(burst.qos));
             (outbox.next_position, outbox.unsent_from) = (positions.end, positions.end);
-            outbox.inflight.extend(positions.map(|position| Inflight {
-                position,
-                awaits,
-                shared: None,
-            }));
+            outbox.inflight.extend(positions.map(|position| Inflight { position, awaits }));
         }
         true
     }
@@ -164,7 +184,7 @@ impl Connected<'_> {
                 context.overflowed.push(self.connection.key);
             }
         }
-        self.queue(routed, delivery, position, FenceId::default(), context);
+        self.queue(routed, delivery, position, CommitId::default(), context);
     }
 
     fn queue(
@@ -172,7 +192,7 @@ impl Connected<'_> {
         routed: &mut RoutedMessage<'_>,
         delivery: Delivery<'_>,
         position: u64,
-        synced_by: FenceId,
+        synced_by: CommitId,
         context: &mut ShardContext,
     ) {
         let (body, options) = (routed.body(&context.memory), delivery.to_options());
@@ -201,10 +221,8 @@ impl Connected<'_> {
     pub(super) fn can_send(&self, qos: QoS, position: u64, context: &ShardContext) -> bool {
         let outbox = &self.session.outbox;
         self.has_room_for(qos, context)
-            && context.fences.has_passed(Stage::Synced, outbox.dropped_by)
-            && (!qos.is_acknowledged()
-                || (outbox.has_id_for(position)
-                    && outbox.unacknowledged_bytes <= context.limits.client_bytes / 4))
+            && context.commit.has_synced(outbox.dropped_by)
+            && (!qos.is_acknowledged() || outbox.has_id_for(position))
     }
 
     #[inline(always)]
@@ -223,19 +241,12 @@ impl Connected<'_> {
             self.session.note_loss(TOO_LARGE, routed.message.topic, context);
             return self.discard(qos, position, context);
         }
-        let Session { outbox, traffic, queue, .. } = self.session;
+        let Session { outbox, traffic, .. } = self.session;
         traffic.messages_sent += 1;
         if id.is_none() {
             return;
         }
-        let awaits = ack_kind(qos);
-        // A QoS 2 message that was sent goes to no other member [MQTT-4.8.2-5].
-        let group = delivery.group.filter(|_| awaits == AckKind::PubAck && queue.is_none());
-        let shared = group.map(|group| {
-            outbox.unacknowledged_bytes += routed.message.size();
-            Box::new(GroupMessage { body: routed.body(&context.memory), group: Arc::clone(group) })
-        });
-        outbox.inflight.push_back(Inflight { position, awaits, shared });
+        outbox.inflight.push_back(Inflight { position, awaits: ack_kind(qos) });
         outbox.unsent_from = outbox.unsent_from.max(position + 1);
     }
 
@@ -244,14 +255,19 @@ impl Connected<'_> {
     pub(super) fn discard(&mut self, qos: QoS, position: u64, context: &mut ShardContext) {
         if may_be_with_client(qos, position, self.session.outbox.unsent_from) {
             // Left unreleased, its id would make the client ignore a later message.
-            self.resend_release(position, context);
-        } else if let Some(queue) = self.session.queue.filter(|_| qos.is_acknowledged()) {
+            return self.resend_release(position, context);
+        }
+        if !qos.is_acknowledged() {
+            return;
+        }
+        self.connection.tickets.settle(position, context);
+        if let Some(queue) = self.session.queue {
             context.commit.record(Change::Dequeue { queue, position });
             // After a crash any stored QoS 2 message may have been sent, so it is sent again. If
             // the crash forgot this drop, the message would follow those that had left after it.
             if qos == QoS::ExactlyOnce {
                 context.commit.await_all();
-                self.session.outbox.dropped_by = self.connection.wake_at(Stage::Synced, context);
+                self.session.outbox.dropped_by = self.connection.wake_when_synced(context);
             }
         }
     }
@@ -260,7 +276,7 @@ impl Connected<'_> {
         if let Some(id) = packet_id_of(position) {
             self.connection.write_ack(AckKind::PubRel, id, ReasonCode::SUCCESS, context);
         }
-        let flight = Inflight { position, awaits: AckKind::PubComp, shared: None };
+        let flight = Inflight { position, awaits: AckKind::PubComp };
         self.session.outbox.inflight.push_back(flight);
     }
 }

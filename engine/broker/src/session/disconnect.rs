@@ -4,24 +4,14 @@ use std::ops::Range;
 
 use ringmq_codec::{Notice, Packet, PropertyId, ReasonCode, Violation};
 use ringmq_model::storage::Change;
-use ringmq_model::{Counter, Disconnection, QueueId, Timestamp};
+use ringmq_model::{Counter, Disconnection, MqttSettings, QueueId, Timestamp};
 
-use super::outbox::GroupMessage;
-use super::{DisconnectReason, Session, Sessions};
+use super::{DisconnectReason, Session, Sessions, WaitReason};
 use crate::connect_request::encode_with_reason;
 use crate::context::ShardContext;
 use crate::effect::Effect;
-use crate::ids::{SessionId, Stage};
-use crate::publish_order::PublishOrder;
+use crate::ids::SessionId;
 use crate::timers::Timer;
-
-/// What a connection leaves behind for others to take up.
-pub struct Closed {
-    /// Its will must not overtake its messages.
-    pub order: PublishOrder,
-    /// What it got through shared groups and will never acknowledge.
-    pub group_messages: Vec<GroupMessage>,
-}
 
 /// The stored queue of a session that has ended, which may hold messages of shared groups.
 pub struct AbandonedQueue {
@@ -32,21 +22,22 @@ pub struct AbandonedQueue {
 }
 
 impl Sessions {
-    /// `None` if the session has no connection.
+    /// Returns whether the session had a connection.
     pub fn disconnect(
         &mut self,
         id: SessionId,
         reason: DisconnectReason,
         context: &mut ShardContext,
-    ) -> Option<Closed> {
-        let mut connection = self.client_mut(id).connection.take()?;
+    ) -> bool {
+        let Some(mut connection) = self.client_mut(id).connection.take() else { return false };
         self.set_connection(connection.id, None);
         let session = &mut self[id];
         tracing::debug!(client_id = ?session.client_id, "disconnected: {}", reason.detail);
 
         let mut last = connection.take_last_output(context);
-        if connection.held_confirmation() == Some(Stage::Synced) {
-            // It confirms something that is not stored yet.
+        let is_held = connection.waits_for(WaitReason::Confirmation);
+        if connection.confirms_commit() || (is_held && session.queue.is_some()) {
+            // It confirms something that outlasts the connection, and is not true yet.
             last.clear();
         } else if let Some(code) = reason.code.filter(|_| connection.version.is_v5()) {
             last.tail().extend(encode_with_reason(
@@ -67,26 +58,22 @@ impl Sessions {
         let DisconnectReason { name, detail, .. } = reason;
         session.last_disconnect =
             Some(Box::new(Disconnection { at: context.clocks.wall, reason: name, detail }));
-        let group_messages = session.unload(context);
+        session.unload(connection.tickets, context);
         if session.expiry_seconds > 0 {
             session.save(context);
         }
-        Some(Closed { order: connection.order, group_messages })
+        true
     }
 
     /// Ends an offline session. Its stored queue goes with it, unless that is returned.
-    pub fn end(
-        &mut self,
-        id: SessionId,
-        has_groups: bool,
-        context: &mut ShardContext,
-    ) -> Option<AbandonedQueue> {
-        let Session { queue, outbox, mut timer, .. } = self.remove(id);
+    pub fn end(&mut self, id: SessionId, context: &mut ShardContext) -> Option<AbandonedQueue> {
+        let Session { queue, outbox, mut timer, client_hash, state_bytes, .. } = self.remove(id);
+        context.state.replace(state_bytes, 0);
         context.timers.reset(&mut timer, None, Timer::Session(id));
         let queue = queue?;
-        self.ended_by = context.fences.want();
-        if has_groups && outbox.may_store_shared && outbox.has_waiting() {
-            let (positions, unsent_from) = (outbox.open_positions(), outbox.unsent_from);
+        self.note_ended(client_hash, context);
+        if outbox.may_store_shared && outbox.has_waiting() {
+            let (positions, unsent_from) = (outbox.open_positions(|_| false), outbox.unsent_from);
             return Some(AbandonedQueue { id: queue, positions, unsent_from });
         }
         context.counters[Counter::DroppedSessionEnded] += outbox.waiting_count();
@@ -104,14 +91,18 @@ impl Sessions {
 
 impl Session {
     /// DISCONNECT from the client (3.14).
-    pub fn handle_disconnect(&mut self, notice: Notice<'_>) -> Result<(), Violation> {
+    pub fn handle_disconnect(
+        &mut self,
+        notice: Notice<'_>,
+        settings: &MqttSettings,
+    ) -> Result<(), Violation> {
         if let Some(seconds) = notice.properties.integer(PropertyId::SessionExpiryInterval) {
-            if self.expiry_seconds == 0 && seconds > 0 {
+            if self.expiry_seconds == 0 && settings.cap_expiry(seconds) > 0 {
                 return Err(Violation::protocol(
                     "a session expiry of 0 cannot be raised at DISCONNECT",
                 ));
             }
-            self.expiry_seconds = seconds;
+            self.expiry_seconds = settings.cap_expiry(seconds);
         }
         if notice.code == ReasonCode::SUCCESS {
             self.will = None; // [MQTT-3.14.4-3]

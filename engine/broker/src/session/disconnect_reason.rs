@@ -54,6 +54,11 @@ impl DisconnectReason {
         "queue_full",
         "more QoS 1 and 2 messages wait than the client's queue may hold",
     );
+    pub const INPUT_OVERFLOW: Self = Self::with_code(
+        ReasonCode::QUOTA_EXCEEDED,
+        "quota_exceeded",
+        "its unfinished packet and its aliases exceed its share of mqtt.max_total_input_size",
+    );
 
     const fn with_code(code: ReasonCode, name: &'static str, detail: &'static str) -> Self {
         Self { name, detail, code: Some(code) }

@@ -5,12 +5,12 @@ use std::rc::Rc;
 use ringmq_access::DenyAction;
 use ringmq_codec::{AckKind, PacketId, QoS, ReasonCode, Violation};
 use ringmq_model::storage::Change;
-use ringmq_model::{Counter, MessageRef, Timestamp};
+use ringmq_model::{Counter, MessageRef, Outcome, Timestamp};
 
 use super::acknowledgement::ack_kind;
 use super::{Connected, Session, WaitReason, may_publish};
 use crate::context::ShardContext;
-use crate::ids::Stage;
+use crate::fence::Needs;
 
 pub const STORE_FULL: Violation =
     Violation { code: ReasonCode::QUOTA_EXCEEDED, reason: "the broker's store is full" };
@@ -19,19 +19,47 @@ const NOT_AUTHORIZED: Violation = Violation {
     reason: "the client may not publish to this topic",
 };
 
+pub const MEMORY_FULL: Violation = Violation {
+    code: ReasonCode::QUOTA_EXCEEDED,
+    reason: "the broker has reached limits.max_state_memory",
+};
+const QUEUE_FULL: Violation = Violation {
+    code: ReasonCode::QUOTA_EXCEEDED,
+    reason: "a stored queue that subscribes to this topic has reached mqtt.max_mqueue_size",
+};
+
+/// What a message needs, and finds full.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum NoRoom {
+    Store,
+    Queue,
+    Memory,
+}
+
+impl NoRoom {
+    /// Its counter, what a client is told, and what a caller is.
+    pub fn describe(self) -> (Counter, Violation, Outcome) {
+        match self {
+            Self::Store => (Counter::RefusedStoreFull, STORE_FULL, Outcome::StoreFull),
+            Self::Queue => (Counter::RefusedQueueFull, QUEUE_FULL, Outcome::QueueFull),
+            Self::Memory => (Counter::RefusedMemoryFull, MEMORY_FULL, Outcome::MemoryFull),
+        }
+    }
+}
+
 impl Session {
-    /// Counts and logs a refusal. `lacks_room` says that the message needs the store, which is full.
+    /// Counts and logs a refusal.
     #[inline(always)]
     pub fn check_publish(
         &self,
         message: &MessageRef<'_>,
-        lacks_room: bool,
+        no_room: Option<NoRoom>,
         context: &mut ShardContext,
     ) -> Result<(), Violation> {
         let (counter, refusal) = if !may_publish(&self.permissions, message) {
             (Counter::RefusedNotAuthorized, NOT_AUTHORIZED)
-        } else if lacks_room {
-            (Counter::RefusedStoreFull, STORE_FULL)
+        } else if let Some((counter, refusal, _)) = no_room.map(NoRoom::describe) {
+            (counter, refusal)
         } else {
             return Ok(());
         };
@@ -96,27 +124,27 @@ impl Connected<'_> {
             }
             // MQTT 3 has no way to learn the limit, so it is slowed instead.
             if connection.pending_ack_count() >= limit {
-                connection.wait_for_fence(Stage::Synced, context);
+                connection.begin_wait(WaitReason::Acknowledgements);
             }
         }
         if is_repeat {
-            // The first copy may still be on its way to other shards or to the disk.
-            connection.acknowledge(AckKind::PubRec, id, ReasonCode::SUCCESS, true, context);
+            // The first copy may have come on an earlier connection, and still be on its way.
+            let needs = session.queue.map_or(Needs::NOTHING, |_| context.everything());
+            connection.acknowledge(AckKind::PubRec, id, ReasonCode::SUCCESS, needs, context);
         }
         Ok(!is_repeat)
     }
 
-    /// `is_under_way` says that the message has yet to reach other shards or the disk.
     #[inline]
     pub fn acknowledge_publish(
         &mut self,
         qos: QoS,
         id: PacketId,
         code: ReasonCode,
-        is_under_way: bool,
+        needs: Needs,
         context: &mut ShardContext,
     ) {
-        self.connection.acknowledge(ack_kind(qos), id, code, is_under_way, context);
+        self.connection.acknowledge(ack_kind(qos), id, code, needs, context);
     }
 
     /// Where no reason code can carry a refusal, the connection closes, and the client will send
@@ -133,7 +161,7 @@ impl Connected<'_> {
         let is_ignored = is_forbidden && context.setup.policy.deny_action() == DenyAction::Ignore;
         match id {
             Some(id) if self.connection.version.is_v5() || is_ignored => {
-                self.acknowledge_publish(qos, id, refusal.code, false, context);
+                self.acknowledge_publish(qos, id, refusal.code, Needs::NOTHING, context);
             }
             None if is_forbidden => {}
             _ => return Err(refusal),

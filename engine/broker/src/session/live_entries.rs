@@ -26,6 +26,13 @@ struct Run {
 }
 
 impl LiveEntries {
+    /// For entries that were queued while nothing counted them, and are taken never to expire.
+    pub fn of(positions: Range<u64>) -> Self {
+        let count = positions.end - positions.start;
+        let runs = (count > 0).then_some(Run { positions, expires_at: None }).into_iter().collect();
+        Self { runs, count, ..Self::default() }
+    }
+
     pub fn count(&self) -> u64 {
         self.count
     }

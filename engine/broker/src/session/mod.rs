@@ -8,13 +8,16 @@ mod delivery;
 mod disconnect;
 mod disconnect_reason;
 mod filter_list;
+mod group_tickets;
 mod incoming;
 mod keep_alive;
 mod live_entries;
 mod outbox;
+mod pause_allowance;
 mod requests;
 mod scans;
 mod slow_reader;
+mod state_size;
 mod subscription_cost;
 mod subscriptions;
 mod table;
@@ -25,26 +28,29 @@ use std::sync::Arc;
 
 pub use connect::Login;
 pub use connection::{Connection, EncodedBurst, Phase, PublishHeader, WaitReason};
-pub use delivery::Delivery;
+pub use delivery::{Delivery, Loss};
 pub use disconnect::AbandonedQueue;
 pub use disconnect_reason::DisconnectReason;
 pub use filter_list::{FilterAction, FilterList};
-pub use incoming::STORE_FULL;
-pub use outbox::{GroupMessage, Queued};
+pub use incoming::{MEMORY_FULL, NoRoom, STORE_FULL};
+pub use outbox::Queued;
 pub use requests::RequestAck;
 use ringmq_access::Permissions;
 use ringmq_codec::{PacketId, Version};
 use ringmq_model::storage::{Change, Owner, RecoveredQueue, SessionRecord, WillRecord};
 use ringmq_model::{
-    Author, ClientInfo, Disconnection, Endpoint, MessageRef, QueueId, Timestamp, Traffic, WallTime,
+    Author, ClientInfo, Disconnection, Endpoint, MessageRef, MqttSettings, QueueId, Timestamp,
+    Traffic, WallTime,
 };
-pub use subscriptions::Subscriber;
 pub use table::Sessions;
+pub use waiting::DROPPED_OLDEST;
 
+use self::pause_allowance::ReaderAllowance;
 use self::{outbox::Outbox, requests::Requests, scans::Scans, subscriptions::Subscriptions};
 use crate::context::ShardContext;
-use crate::ids::{ClientHash, GroupId};
+use crate::ids::ClientHash;
 use crate::refusal_log::Refused;
+use crate::subscriber::{Demand, Subscriber};
 use crate::sys_topics::{is_bridge_state, is_sys_topic};
 
 /// A session, and its connection if it has one.
@@ -52,6 +58,9 @@ pub struct Client {
     pub session: Session,
     connection: Option<Connection>,
 }
+
+// The allocator's next size would cost each idle client 128 bytes more.
+const _: () = assert!(size_of::<Client>() <= 768);
 
 /// A client that has a connection. Whatever needs one is a method of this.
 pub struct Connected<'a> {
@@ -68,7 +77,12 @@ pub struct Session {
     pub subscriptions: Subscriptions,
     /// Its subscriptions are not routed, because its owner has been deleted or it is ending.
     pub is_suspended: bool,
-    pub memberships: BTreeMap<GroupId, Subscriber>,
+    /// What the store holds in its queue, as last reported.
+    pub stored_bytes: u64,
+    /// That is too much, so the publishes that it subscribes to are refused.
+    pub is_refusing: bool,
+    /// By the name of the group.
+    pub memberships: BTreeMap<Arc<str>, Subscriber>,
     pub scans: Scans,
     pub requests: Requests,
     pub will: Option<Box<WillRecord>>,
@@ -88,6 +102,8 @@ pub struct Session {
     last_connect: Option<Box<ConnectInfo>>,
     last_disconnect: Option<Box<Disconnection>>,
     traffic: Traffic,
+    allowance: ReaderAllowance,
+    state_bytes: usize,
 }
 
 /// How a connection began.
@@ -151,12 +167,13 @@ impl Session {
             queue: Some(queue.id),
             subscriptions: queue.subscriptions.iter().cloned().collect(),
             is_suspended: context.setup.is_deleted(record.user.as_deref(), record.has_password),
+            stored_bytes: queue.bytes,
             requests: Requests::restore(record.reserved_request_ids),
             will: record.will.clone().map(Box::new),
             owner: record.user.clone(),
             has_password: record.has_password,
             incoming: queue.incoming.iter().copied().collect(),
-            expiry_seconds: record.expiry_seconds,
+            expiry_seconds: context.setup.settings.cap_expiry(record.expiry_seconds),
             created_at: record.created_at,
             // The time of a crash is unknown, and too early a guess would expire the session.
             disconnected_at: Some(record.disconnected_at.unwrap_or(context.now())),
@@ -166,7 +183,25 @@ impl Session {
         if record.disconnected_at.is_none() || session.outbox.unsent_from != record.unsent_from {
             session.save(context);
         }
+        session.update_size(context);
         session
+    }
+
+    /// Follows reloaded settings.
+    pub fn apply_settings(&mut self, settings: &MqttSettings) {
+        self.expiry_seconds = settings.cap_expiry(self.expiry_seconds);
+        if settings.max_mqueue_len.is_none() {
+            self.outbox.stop_counting_live();
+        }
+    }
+
+    /// What its subscriptions mean for a QoS 1 or 2 message.
+    pub fn demand(&self) -> Demand {
+        match self.queue {
+            None => Demand::Volatile,
+            Some(_) if self.is_refusing => Demand::Refusing,
+            Some(_) => Demand::Durable,
+        }
     }
 
     /// Writes the session's own record to the store, if it belongs there.

@@ -6,7 +6,6 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use ringmq_codec::{AckKind, PacketId, QoS};
@@ -16,7 +15,7 @@ use ringmq_model::storage::{DeliveryOptions, RecoveredQueue};
 use super::live_entries::LiveEntries;
 use super::slow_reader::Congestion;
 use crate::budget::{Memory, SharedBody};
-use crate::ids::FenceId;
+use crate::ids::CommitId;
 
 /// Positions take the packet ids up to this one. Sync requests, which are never stored, take the rest.
 pub const POSITION_IDS: u64 = 1 << 15;
@@ -46,14 +45,13 @@ pub struct Outbox {
     pub paced_bytes: usize,
     /// By position.
     pub inflight: VecDeque<Inflight>,
-    /// Of the messages that `inflight` keeps for their groups.
-    pub unacknowledged_bytes: usize,
     pub next_position: u64,
     /// Earlier positions may have reached the client.
     pub unsent_from: u64,
     /// Nothing is sent until this is synced, because the store is dropping a QoS 2 message.
-    pub dropped_by: FenceId,
+    pub dropped_by: CommitId,
     pub is_fetching: bool,
+    /// Its stored queue may hold messages that came through a shared group.
     pub may_store_shared: bool,
     pub congestion: Option<Box<Congestion>>,
 }
@@ -71,7 +69,7 @@ pub struct Queued {
     pub position: u64,
     /// A stored QoS 2 message leaves only once it is synced. Otherwise a crash could give its
     /// packet id to another message, which the client would take for a repeat.
-    pub synced_by: FenceId,
+    pub synced_by: CommitId,
     pub is_released: bool,
     /// It comes at the reader's own pace, so it is outside the reader's limit.
     pub is_paced: bool,
@@ -98,18 +96,10 @@ impl Queued {
     }
 }
 
+/// The message itself is not kept: a session that can resume resends from the store.
 pub struct Inflight {
     pub position: u64,
     pub awaits: AckKind,
-    /// A shared group's QoS 1 message, to pass on if the session ends. Nothing else is kept: a
-    /// session that can resume resends from the store.
-    pub shared: Option<Box<GroupMessage>>,
-}
-
-/// A message that came through a shared group.
-pub struct GroupMessage {
-    pub body: Rc<SharedBody>,
-    pub group: Arc<str>,
 }
 
 impl Outbox {
@@ -143,7 +133,8 @@ impl Outbox {
         };
         // Those in flight stay known, as they will wait again if the connection ends.
         let oldest = self.inflight.front().map_or(first_waiting, |flight| flight.position);
-        let live = self.live.get_or_insert_default();
+        let live =
+            self.live.get_or_insert_with(|| LiveEntries::of(oldest..self.next_position).into());
         live.forget_before(oldest);
         live.forget_expired(now);
         let has_place = live.count().saturating_sub(first_waiting.saturating_sub(oldest)) < len_max;
@@ -151,6 +142,10 @@ impl Outbox {
             live.push(self.next_position, expires_at);
         }
         has_place
+    }
+
+    pub fn stop_counting_live(&mut self) {
+        self.live = None;
     }
 
     /// The places in the queue that take memory.
@@ -264,6 +259,35 @@ impl Outbox {
         self.waiting_count -= 1;
     }
 
+    /// Takes out the message at the last of `positions`, and returns whether it was waiting. The
+    /// store holds nothing at the others.
+    pub fn remove_stored(&mut self, positions: Range<u64>, memory: &mut Memory) -> bool {
+        let position = positions.end - 1;
+        let index = self.waiting.partition_point(|waiting| match waiting {
+            Waiting::Message(it) => (it.position, it.options.qos) < (position, QoS::AtLeastOnce),
+            Waiting::Stored(run) => run.end <= position,
+        });
+        match self.waiting.get(index) {
+            Some(Waiting::Message(queued)) if queued.position == position => {}
+            Some(Waiting::Stored(run)) if run.contains(&position) => {}
+            _ => return false,
+        }
+        match self.waiting.remove(index) {
+            Some(Waiting::Message(queued)) => self.refund(&queued, memory),
+            Some(Waiting::Stored(run)) => {
+                let start = run.start.max(positions.start);
+                self.waiting_count -= positions.end - start;
+                for rest in [positions.end..run.end, run.start..start] {
+                    if !rest.is_empty() {
+                        self.waiting.insert(index, Waiting::Stored(rest));
+                    }
+                }
+            }
+            None => {}
+        }
+        true
+    }
+
     /// Replaces the stored positions at the front, up to `next`, with the messages read from there.
     pub fn load(
         &mut self,
@@ -286,18 +310,16 @@ impl Outbox {
         }
     }
 
-    /// The positions from the oldest that is unacknowledged on.
-    pub fn open_positions(&self) -> Range<u64> {
-        let oldest_waiting = || {
-            self.waiting.iter().find_map(|waiting| match waiting {
-                Waiting::Message(queued) => {
-                    queued.options.qos.is_acknowledged().then_some(queued.position)
-                }
-                Waiting::Stored(run) => Some(run.start),
-            })
-        };
-        let oldest = self.inflight.front().map(|flight| flight.position).or_else(oldest_waiting);
-        oldest.unwrap_or(self.next_position)..self.next_position
+    /// The positions from the oldest that is unacknowledged on, leaving out those that are `gone`.
+    pub fn open_positions(&self, is_gone: impl Fn(u64) -> bool) -> Range<u64> {
+        let waiting = self.waiting.iter().filter_map(|waiting| match waiting {
+            Waiting::Message(queued) => {
+                queued.options.qos.is_acknowledged().then_some(queued.position)
+            }
+            Waiting::Stored(run) => Some(run.start),
+        });
+        let mut open = self.inflight.iter().map(|flight| flight.position).chain(waiting);
+        open.find(|&position| !is_gone(position)).unwrap_or(self.next_position)..self.next_position
     }
 
     /// Takes up a stored queue. `unsent_from` is unknown if the client was connected at a crash.

@@ -13,7 +13,7 @@ use super::acknowledgement::{ack_kind, advance};
 use super::outbox::POSITION_IDS;
 use super::{Connected, PublishHeader};
 use crate::context::ShardContext;
-use crate::ids::{FenceId, Publisher, Stage};
+use crate::ids::{CommitId, Publisher};
 use crate::message::RoutedMessage;
 
 #[derive(Default)]
@@ -22,7 +22,7 @@ pub struct Requests {
     pub(super) flights: BTreeMap<PacketId, Flight>,
     /// How many ids the store is told of, and when it will know.
     pub(super) reserved_id_count: u16,
-    reserved_by: FenceId,
+    reserved_by: CommitId,
 }
 
 pub(super) struct Flight {
@@ -63,9 +63,9 @@ impl Connected<'_> {
         if rank > session.requests.reserved_id_count {
             session.requests.reserved_id_count = rank.next_power_of_two();
             session.save(context);
-            session.requests.reserved_by = self.connection.wake_at(Stage::Synced, context);
+            session.requests.reserved_by = self.connection.wake_when_synced(context);
         }
-        context.fences.has_passed(Stage::Synced, session.requests.reserved_by).then_some(id)
+        context.commit.has_synced(session.requests.reserved_by).then_some(id)
     }
 
     /// Returns `false`, having written nothing, if the packet is too large for the client.

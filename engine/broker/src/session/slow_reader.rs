@@ -1,5 +1,5 @@
 //! A reader that has fallen behind is *congested*. For a short grace its publishers are paused.
-//! After that they go on, and its queue's limit applies.
+//! After that they go on, and its queue's limit applies. The grace is what is left of its allowance.
 
 use ahash::RandomState;
 use indexmap::IndexSet;
@@ -29,10 +29,6 @@ pub struct Congestion {
 }
 
 impl Session {
-    pub fn is_congested(&self) -> bool {
-        self.outbox.congestion.is_some()
-    }
-
     pub fn is_announced_as_congested(&self) -> bool {
         self.outbox.congestion.as_ref().is_some_and(|congestion| congestion.is_announced)
     }
@@ -68,9 +64,10 @@ impl Connected<'_> {
 
     fn congestion(&mut self, context: &mut ShardContext) -> &mut Congestion {
         self.connection.mark_dirty(context);
+        let (now, whole) = (context.clocks.listening, context.setup.settings.slow_reader_grace.0);
         self.session.outbox.congestion.get_or_insert_with(|| {
             Box::new(Congestion {
-                grace_ends: context.clocks.listening + context.setup.settings.slow_reader_grace.0,
+                grace_ends: now + self.session.allowance.take(whole, whole, now),
                 paused: IndexSet::default(),
                 is_announced: false,
                 is_over_limit: false,
@@ -118,7 +115,7 @@ impl Connected<'_> {
         let congestion = self.congestion(context);
         let until = context.clocks.when(congestion.grace_ends);
         if context.now() < until
-            && publisher.session.is_some()
+            && publisher.session().is_some()
             && context.slowdowns.last() != Some(&(publisher, until))
         {
             congestion.paused.insert(publisher);
@@ -129,13 +126,13 @@ impl Connected<'_> {
 }
 
 impl Sessions {
-    /// Runs whenever a reader with a queue has been sent what it can take. Returns whether it is
-    /// congested, if that is news to its groups.
-    pub fn review_congestion(&mut self, id: SessionId, context: &mut ShardContext) -> Option<bool> {
-        let mut client = self.connected(id)?;
+    /// Runs whenever a reader with a queue has been sent what it can take. Returns whether its groups
+    /// must be told that it has fallen behind or caught up.
+    pub fn review_congestion(&mut self, id: SessionId, context: &mut ShardContext) -> bool {
+        let Some(mut client) = self.connected(id) else { return false };
         let outbox = &mut client.session.outbox;
         let has_caught_up = outbox.memory_bytes() <= context.client_bytes_max() / 8;
-        let congestion = outbox.congestion.as_mut()?;
+        let Some(congestion) = outbox.congestion.as_mut() else { return false };
         if has_caught_up {
             return self.end_congestion(id, context);
         }
@@ -149,21 +146,22 @@ impl Sessions {
                 client.enforce_limit(context);
             }
         }
-        is_news.then_some(true)
+        is_news
     }
 
     /// Lets the reader's publishers go on. Returns what [`Self::review_congestion`] does.
-    pub fn end_congestion(&mut self, id: SessionId, context: &mut ShardContext) -> Option<bool> {
-        let client = self.connected(id)?;
-        let mut congestion = client.session.outbox.congestion.take()?;
+    pub fn end_congestion(&mut self, id: SessionId, context: &mut ShardContext) -> bool {
+        let Some(client) = self.connected(id) else { return false };
+        let Some(mut congestion) = client.session.outbox.congestion.take() else { return false };
         context.timers.reset(&mut congestion.timer, None, Timer::Grace(client.connection.key));
+        client.session.allowance.give_back(congestion.grace_ends.since(context.clocks.listening));
         if context.clocks.listening < congestion.grace_ends {
             self.apply_slowdowns(context);
             for publisher in congestion.paused {
                 self.pause_publisher(publisher, Timestamp::default(), context);
             }
         }
-        congestion.is_announced.then_some(false)
+        congestion.is_announced
     }
 
     #[inline]
@@ -180,17 +178,24 @@ impl Sessions {
         until: Timestamp,
         context: &mut ShardContext,
     ) {
-        let Some((shard, id)) = publisher.session else { return };
+        let Some((shard, id)) = publisher.session() else { return };
         if shard != context.shard {
             return context.links.send(shard, LinkMessage::Pause { publisher, until });
         }
-        let until = Some(until).filter(|until| *until > context.now());
-        if let Some(Connected { session, connection }) = self.connected(id)
-            && session.client_hash == publisher.client_hash
-            && until.is_some() != connection.waits_for(WaitReason::Pause)
-        {
-            context.counters[Counter::PublishersSlowed] += u64::from(until.is_some());
-            connection.pause_until(until, context);
+        let Some(Connected { session, connection }) = self.connected(id) else { return };
+        let (now, is_paused) = (context.now(), connection.waits_for(WaitReason::Pause));
+        if session.client_hash != publisher.client_hash || (until > now) == is_paused {
+            return;
+        }
+        if let Some(end) = connection.pause_end() {
+            connection.allowance.give_back(end.since(now));
+            return connection.pause_until(None, context);
+        }
+        let whole = 2 * context.setup.settings.slow_reader_grace.0;
+        let pause = connection.allowance.take(until.since(now), whole, context.clocks.listening);
+        if !pause.is_zero() {
+            context.count(Counter::PublishersSlowed);
+            connection.pause_until(Some(now + pause), context);
         }
     }
 }

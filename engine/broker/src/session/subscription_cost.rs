@@ -56,7 +56,7 @@ impl Shapes {
     }
 }
 
-/// On one shard. The text is kept twice there: in the record and in the routes.
+/// On the session's home. The text is kept twice there: in the record and in the routes.
 pub fn bytes_of(record: &SubscriptionRecord) -> usize {
     let (head, expression) = record.split();
     let levels = if has_wildcards(head.as_bytes()) { head.split('/').count() } else { 0 };
@@ -67,6 +67,47 @@ pub fn bytes_of(record: &SubscriptionRecord) -> usize {
         + levels * LEVEL_BYTES
         + clauses * CLAUSE_BYTES
         + group
+}
+
+/// What subscriptions take in the summaries that shards keep of each other.
+#[derive(Default)]
+pub struct SummaryCost {
+    node_count: u32,
+    /// Of expressions, on each shard.
+    bytes_on_each: u32,
+}
+
+impl SummaryCost {
+    pub fn of(record: &SubscriptionRecord) -> Self {
+        const EXPRESSION_BYTES: usize = 64;
+        const RANGE_BYTES: usize = 96;
+        let (head, expression) = record.split();
+        let clauses = || expression.into_iter().flat_map(|text| text.split('&'));
+        let ranges = clauses().filter(|clause| clause.contains(['<', '>'])).count();
+        // Many topic filters share the node of their first `+`.
+        let levels = head.bytes().filter(|&byte| byte == b'+').count().max(1);
+        let bytes = expression.map_or(0, |_| EXPRESSION_BYTES + ranges * RANGE_BYTES);
+        Self {
+            node_count: (levels + clauses().count() - ranges) as u32,
+            bytes_on_each: bytes as u32,
+        }
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.node_count += other.node_count;
+        self.bytes_on_each += other.bytes_on_each;
+    }
+
+    pub fn remove(&mut self, other: Self) {
+        self.node_count -= other.node_count;
+        self.bytes_on_each -= other.bytes_on_each;
+    }
+
+    pub fn bytes_on(&self, shard_count: usize) -> usize {
+        // Its counts at the home, its place in a snapshot, and its share of each shard's changes.
+        let node_bytes = if shard_count > 1 { 56 + 3 * shard_count } else { 0 };
+        self.node_count as usize * node_bytes + self.bytes_on_each as usize * (shard_count - 1)
+    }
 }
 
 pub fn shape_of(record: &SubscriptionRecord) -> Option<Shape> {

@@ -1,46 +1,19 @@
 use std::borrow::Borrow;
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
-use std::num::NonZeroU32;
 use std::ops::Bound;
 
-use ringmq_codec::QoS;
 use ringmq_model::MqttSettings;
 use ringmq_model::storage::SubscriptionRecord;
 
-use super::subscription_cost::{Shapes, bytes_of, shape_of};
-use crate::ids::SessionId;
-
-/// What delivery needs to know of one subscription.
-#[derive(Clone, Copy, Debug)]
-pub struct Subscriber {
-    pub session: SessionId,
-    pub identifier: Option<NonZeroU32>,
-    pub qos: QoS,
-    pub no_local: bool,
-    pub retain_as_published: bool,
-    /// Its QoS 1 and 2 messages go to the store.
-    pub is_durable: bool,
-}
-
-impl Subscriber {
-    pub fn new(session: SessionId, is_stored: bool, record: &SubscriptionRecord) -> Self {
-        Self {
-            session,
-            identifier: record.identifier.and_then(NonZeroU32::new),
-            qos: record.options.qos,
-            no_local: record.options.no_local,
-            retain_as_published: record.options.retain_as_published,
-            is_durable: is_stored && record.options.qos.is_acknowledged(),
-        }
-    }
-}
+use super::subscription_cost::{Shapes, SummaryCost, bytes_of, shape_of};
 
 /// A session's subscriptions, found by their string.
 #[derive(Default)]
 pub struct Subscriptions {
     plain: BTreeSet<ByFilter>,
     bytes: usize,
+    summary: SummaryCost,
     /// Boxed, because most devices need none of it.
     extras: Option<Box<Extras>>,
 }
@@ -58,6 +31,11 @@ struct ByFilter(Box<SubscriptionRecord>);
 impl Subscriptions {
     pub fn len(&self) -> usize {
         self.plain.len() + self.with_expression().map_or(0, BTreeSet::len)
+    }
+
+    /// Their memory on all shards together.
+    pub fn bytes_on(&self, shard_count: usize) -> usize {
+        self.bytes + self.summary.bytes_on(shard_count)
     }
 
     fn with_expression(&self) -> Option<&BTreeSet<ByFilter>> {
@@ -96,6 +74,7 @@ impl Subscriptions {
     pub fn insert(&mut self, record: SubscriptionRecord) -> Option<SubscriptionRecord> {
         let old = self.remove(&record.filter);
         self.bytes += bytes_of(&record);
+        self.summary.add(SummaryCost::of(&record));
         if let Some(shape) = shape_of(&record) {
             self.extras.get_or_insert_default().shapes.add(shape);
         }
@@ -112,6 +91,7 @@ impl Subscriptions {
         let with_expression = || self.extras.as_mut()?.with_expression.take(filter);
         let record = *self.plain.take(filter).or_else(with_expression)?.0;
         self.bytes -= bytes_of(&record);
+        self.summary.remove(SummaryCost::of(&record));
         if let (Some(extras), Some(shape)) = (&mut self.extras, shape_of(&record)) {
             extras.shapes.remove(&shape);
         }

@@ -3,13 +3,14 @@
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
+use ahash::AHashMap;
 use hashbrown::HashTable;
 use ringmq_model::{ClientInfo, ConnectionId};
 use slab::Slab;
 
 use super::{Client, Connected, Session};
 use crate::context::ShardContext;
-use crate::ids::{ClientHash, ConnectionKey, FenceId, SessionId};
+use crate::ids::{ClientHash, CommitId, ConnectionKey, SessionId};
 
 const FORMER_CLIENTS_MAX: usize = 4096;
 /// Longer names are not remembered, which bounds the list's memory.
@@ -23,8 +24,8 @@ pub struct Sessions {
     by_connection: Vec<Option<SessionId>>,
     /// The last state of the sessions that ended lately.
     former: VecDeque<ClientInfo>,
-    /// Until this is synced, a crash could bring back a stored session that has ended.
-    pub(super) ended_by: FenceId,
+    /// Stored sessions that have ended, and that a crash before this commit's sync would bring back.
+    ended: AHashMap<ClientHash, CommitId>,
 }
 
 impl Sessions {
@@ -52,7 +53,28 @@ impl Sessions {
             self.former.drain(..usize::from(self.former.len() == FORMER_CLIENTS_MAX));
             self.former.push_back(client.info());
         }
+        if self.by_client_id.len() * 8 < self.by_client_id.capacity() {
+            let hash = |id: &SessionId| self.clients[id.0 as usize].session.client_hash.0;
+            self.by_client_id.shrink_to(self.clients.len() * 2, hash);
+        }
         client.session
+    }
+
+    /// The end of a stored session is among the changes of this turn.
+    pub(super) fn note_ended(&mut self, client: ClientHash, context: &mut ShardContext) {
+        // Only when the table would grow, so that the cost is spread.
+        if self.ended.len() == self.ended.capacity() {
+            self.ended.retain(|_, commit| !context.commit.has_synced(*commit));
+            let len = self.ended.len();
+            self.ended.shrink_to(2 * len);
+            self.ended.reserve(len);
+        }
+        context.commit.await_all();
+        self.ended.insert(client, context.commit.latest_awaited());
+    }
+
+    pub(super) fn may_come_back(&self, client: ClientHash, context: &ShardContext) -> bool {
+        self.ended.get(&client).is_some_and(|&commit| !context.commit.has_synced(commit))
     }
 
     #[inline]
@@ -115,6 +137,15 @@ impl Sessions {
             self.by_connection.resize(index + 1, None);
         }
         self.by_connection[index] = session;
+    }
+
+    /// Every session's id is below this.
+    pub fn place_count(&self) -> usize {
+        self.clients.capacity()
+    }
+
+    pub fn get(&self, id: SessionId) -> Option<&Session> {
+        self.clients.get(id.0 as usize).map(|client| &client.session)
     }
 
     pub fn ids(&self) -> Vec<SessionId> {

@@ -1,15 +1,23 @@
 //! Takes the messages that had to wait from memory or the store to the wire.
 
+use std::ops::Range;
+
+use ringmq_codec::QoS;
 use ringmq_model::Counter;
 use ringmq_model::storage::Entry;
 
-use super::outbox::{GroupMessage, Queued, Waiting};
-use super::{Connected, Delivery, Session};
+use super::delivery::Loss;
+use super::group_tickets::GroupTickets;
+use super::outbox::{Queued, Waiting, may_be_with_client};
+use super::{Client, Connected, Delivery, Session};
 use crate::commit::PageReader;
 use crate::context::ShardContext;
 use crate::effect::Effect;
-use crate::ids::{FenceId, Stage};
+use crate::ids::CommitId;
 use crate::message::RoutedMessage;
+
+pub const DROPPED_OLDEST: Loss =
+    (Counter::DroppedQueueFull, "dropped the oldest message of a queue at mqtt.max_mqueue_size");
 
 impl Connected<'_> {
     /// Sends what waits, as far as the connection takes it, and reads from the store what comes next.
@@ -18,7 +26,7 @@ impl Connected<'_> {
             match front {
                 Waiting::Message(queued) if self.has_expired(queued, context) => {}
                 Waiting::Message(Queued { synced_by, options, position, .. }) => {
-                    if !context.fences.has_passed(Stage::Synced, *synced_by)
+                    if !context.commit.has_synced(*synced_by)
                         || !self.can_send(options.qos, *position, context)
                     {
                         return;
@@ -68,8 +76,14 @@ impl Connected<'_> {
     }
 
     pub fn load_page(&mut self, entries: Vec<Entry>, next: u64, context: &mut ShardContext) {
-        let queued = |Entry { position, id, message, options, is_released }| {
-            let (body, synced_by) = (context.memory.hold(message, id), FenceId::default());
+        // A page may hold what is not synced yet.
+        let is_qos_2 = |entry: &Entry| entry.options.qos == QoS::ExactlyOnce;
+        let needs_sync = !context.commit.is_all_synced() && entries.iter().any(is_qos_2);
+        let commit = needs_sync.then(|| self.connection.wake_when_synced(context));
+        let queued = |entry: Entry| {
+            let synced_by: CommitId = commit.filter(|_| is_qos_2(&entry)).unwrap_or_default();
+            let Entry { position, id, message, options, is_released } = entry;
+            let body = context.memory.hold(message, id);
             Queued { body, options, position, synced_by, is_released, is_paced: true }
         };
         // Dropped together, they cost one sync.
@@ -115,28 +129,67 @@ impl Session {
         self.outbox.paced_bytes
     }
 
+    /// Those that the store may hold for it.
+    pub fn stored_positions(&self) -> Range<u64> {
+        self.outbox.open_positions(|_| false)
+    }
+
     /// Lets go of all that is in memory when the connection ends. A stored session will read its
-    /// messages back. Any other returns those that came through a shared group.
-    pub(super) fn unload(&mut self, context: &mut ShardContext) -> Vec<GroupMessage> {
+    /// messages back, and groups get theirs back.
+    pub(super) fn unload(&mut self, tickets: GroupTickets, context: &mut ShardContext) {
         if self.requests.flights.is_empty() {
             self.requests.reserved_id_count = 0;
         }
-        let positions = self.outbox.open_positions();
-        let inflight = std::mem::take(&mut self.outbox.inflight);
-        let mut shared = Vec::from_iter(inflight.into_iter().filter_map(|it| Some(*it.shared?)));
-        (self.outbox.unacknowledged_bytes, self.outbox.is_fetching) = (0, false);
+        let bound_below = self.queue.map_or(self.outbox.unsent_from, |_| u64::MAX);
+        let returned = tickets.settle_all(bound_below, context);
+        let is_returned = |position| returned.binary_search(&position).is_ok();
+        let positions = self.outbox.open_positions(is_returned);
+        (self.outbox.inflight, self.outbox.is_fetching) = Default::default();
         while let Some(waiting) = self.outbox.pop(&mut context.memory) {
-            let Waiting::Message(Queued { body, options, .. }) = waiting else { continue };
-            match (self.queue, options.group) {
-                (Some(_), _) if options.qos.is_acknowledged() => {}
-                (Some(_), _) => self.count_drop(Counter::DroppedOffline, context),
-                (None, Some(group)) => shared.push(GroupMessage { body, group }),
-                (None, None) => self.count_drop(Counter::DroppedSessionEnded, context),
+            let Waiting::Message(Queued { options, position, .. }) = waiting else { continue };
+            match self.queue {
+                Some(_) if options.qos.is_acknowledged() => {}
+                Some(_) => self.count_drop(Counter::DroppedOffline, context),
+                None if options.qos.is_acknowledged() && is_returned(position) => {}
+                None => self.count_drop(Counter::DroppedSessionEnded, context),
             }
         }
         if self.queue.is_some() {
             self.outbox.push_stored(positions);
         }
-        shared
+    }
+}
+
+impl Client {
+    /// Whether a page is on its way to it. That may hold any of its stored messages.
+    pub fn is_fetching(&self) -> bool {
+        self.session.outbox.is_fetching
+    }
+
+    /// Gives up a stored message unless its exchange has begun, and returns whether it did. The
+    /// store holds nothing from `gap_start` up to it. The caller removes it from the store.
+    pub fn drop_stored(
+        &mut self,
+        gap_start: u64,
+        entry: &Entry,
+        context: &mut ShardContext,
+    ) -> bool {
+        let (outbox, position) = (&mut self.session.outbox, entry.position);
+        if may_be_with_client(entry.options.qos, position, outbox.unsent_from)
+            || !outbox.remove_stored(gap_start..position + 1, &mut context.memory)
+        {
+            return false;
+        }
+        self.session.note_loss(DROPPED_OLDEST, entry.message.view().topic, context);
+        // The commit that a QoS 2 drop waits for.
+        context.commit.await_all();
+        if let Some(Connected { session, connection }) = self.connected() {
+            connection.tickets.settle(position, context);
+            connection.mark_dirty(context);
+            if entry.options.qos == QoS::ExactlyOnce {
+                session.outbox.dropped_by = connection.wake_when_synced(context);
+            }
+        }
+        true
     }
 }

@@ -1,8 +1,6 @@
-//! The steps of a CONNECT (3.1.4), and of a reload for those who are connected.
+//! The steps of a CONNECT (3.1.4).
 
-use std::sync::Arc;
-
-use ringmq_access::{Identity, Permissions, Policy};
+use ringmq_access::Identity;
 use ringmq_model::{ConnectionId, Counter, Endpoint};
 
 use super::Shard;
@@ -10,6 +8,7 @@ use crate::connect_request::ConnectRequest;
 use crate::effect::Effect;
 use crate::ids::SessionId;
 use crate::session::{DisconnectReason, Login};
+use crate::subscribe::Leaving;
 
 impl Shard {
     /// Takes an authenticated client whose id has its home here. The bytes after its CONNECT
@@ -31,11 +30,7 @@ impl Shard {
         let resumed = self.take_over(&login);
         let id = self.sessions.connect(login, resumed, &mut self.context);
         self.presence().report_connected(id, receive_maximum);
-        self.route_internal_publishes();
-        if let Some(client) = self.sessions.connected(id) {
-            self.internal_publishes.line_up(client.connection);
-        }
-        self.shared_groups().set_online(id, true);
+        self.shared_groups().report_change(id);
         self.sync_requests().resume_requests(id);
     }
 
@@ -54,36 +49,11 @@ impl Shard {
         let id = self.sessions.find(&request.client_id, &self.context)?;
         // A deleted user's session gives way to another user, who must not inherit its messages.
         if request.clean_start || !self.sessions[id].is_open_to(identity) {
-            self.end_session(id);
+            self.end_session(id, Leaving::ForNow);
             return None;
         }
         self.context.count(Counter::SessionsResumed);
-        self.subscribing().set_suspended(id, false);
+        self.subscribing().resume(id);
         Some(id)
-    }
-
-    /// Applies reloaded credentials and ACLs to those who are already in.
-    pub fn handle_policy(&mut self, policy: Arc<Policy>, has_certificate_users: bool) {
-        let setup = &mut self.context.setup;
-        (setup.policy, setup.has_certificate_users) = (policy, has_certificate_users);
-        for id in self.sessions.ids() {
-            if self.sessions.connected(id).is_some_and(|mut it| !it.review_login(&mut self.context))
-            {
-                self.expel(id, Counter::Revoked, DisconnectReason::REVOKED);
-            }
-            if let Some(client) = self.sessions.get_mut(id).filter(|it| it.connection().is_none()) {
-                // Its queue is judged again when it is sent.
-                client.session.permissions = Permissions::default();
-                let is_deleted = client.session.has_deleted_owner(&self.context);
-                self.subscribing().set_suspended(id, is_deleted);
-            }
-        }
-    }
-
-    /// Ends a connection that its listener no longer admits.
-    pub fn handle_revoked(&mut self, connection: ConnectionId) {
-        if let Some(id) = self.sessions.of_connection(connection) {
-            self.expel(id, Counter::Revoked, DisconnectReason::REVOKED);
-        }
     }
 }

@@ -5,6 +5,7 @@ use ringmq_model::Counter;
 use super::Shard;
 use crate::ids::{ConnectionKey, SessionId};
 use crate::session::{Client, DisconnectReason, Phase};
+use crate::subscribe::Leaving;
 
 impl Shard {
     /// Closes the session's connection, if it has one, after handling what that has already sent.
@@ -32,16 +33,21 @@ impl Shard {
     }
 
     pub(super) fn disconnect(&mut self, id: SessionId, reason: DisconnectReason) {
-        if let Some(is_congested) = self.sessions.end_congestion(id, &mut self.context) {
-            self.shared_groups().set_congested(id, is_congested);
+        self.sessions.end_congestion(id, &mut self.context);
+        if !self.sessions.disconnect(id, reason, &mut self.context) {
+            return;
         }
-        let Some(closed) = self.sessions.disconnect(id, reason, &mut self.context) else { return };
+        self.context.work.spend_on_session();
         self.sync_requests().fail_unsent_requests(id);
-        self.shared_groups().set_online(id, false);
-        self.internal_publishes.follow(closed.order);
+        if self.sessions[id].outlives_connection() {
+            self.shared_groups().report_change(id);
+        } else {
+            let is_kicked = reason.name == DisconnectReason::KICKED.name;
+            self.subscribing()
+                .suspend(id, if is_kicked { Leaving::ForGood } else { Leaving::ForNow });
+        }
         self.presence().report_disconnected(id);
         self.review_offline_session(id);
-        closed.group_messages.into_iter().for_each(|it| self.shared_groups().pass_on(it));
     }
 
     pub(super) fn handle_session_timer(&mut self, id: SessionId) {
@@ -62,17 +68,19 @@ impl Shard {
         if session.expires_at().is_some_and(|expiry| expiry <= self.context.now()) {
             self.context.counters[Counter::SessionsExpired] +=
                 u64::from(session.outlives_connection());
-            return self.end_session(id);
+            return self.end_session(id, Leaving::ForNow);
         }
         self.presence().publish_will_if_due(id);
         self.sessions.watch_expiry(id, &mut self.context);
     }
 
     /// The session must be offline.
-    pub(super) fn end_session(&mut self, id: SessionId) {
-        self.subscribing().set_suspended(id, true);
+    pub(super) fn end_session(&mut self, id: SessionId, leaving: Leaving) {
+        self.context.work.spend_on_session();
+        self.subscribing().suspend(id, leaving);
         self.presence().publish_will(id); // [MQTT-3.1.2-8]
-        if let Some(queue) = self.sessions.end(id, !self.groups.is_empty(), &mut self.context) {
+        self.deferred.note_ended(id);
+        if let Some(queue) = self.sessions.end(id, &mut self.context) {
             self.shared_groups().adopt(queue);
         }
     }
@@ -82,7 +90,7 @@ impl Shard {
         let Some(id) = self.sessions.find(client_id, &self.context) else { return false };
         self.disconnect(id, DisconnectReason::KICKED);
         if let Some(id) = self.sessions.find(client_id, &self.context) {
-            self.end_session(id);
+            self.end_session(id, Leaving::ForGood);
         }
         true
     }

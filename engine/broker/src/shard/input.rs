@@ -6,9 +6,9 @@ use ringmq_codec::{Frame, Packet, PacketType, Publish, Violation};
 use ringmq_model::{ConnectionId, Counter};
 
 use super::Shard;
-use crate::budget::WorkBudget;
-use crate::ids::{ConnectionKey, SessionId, Stage};
-use crate::session::{DisconnectReason, FilterList, Phase};
+use crate::fence::{Needs, Waiter};
+use crate::ids::{ConnectionKey, SessionId};
+use crate::session::{DisconnectReason, FilterList, Phase, WaitReason};
 
 impl Shard {
     /// The memory that a connection's next input will touch, for the caller to prefetch.
@@ -29,7 +29,7 @@ impl Shard {
     pub fn handle_closed(&mut self, connection: ConnectionId) {
         if let Some(client) = self.sessions.on_connection(connection) {
             client.connection.phase = Phase::Ended;
-            self.context.woken.push_back(client.connection.key);
+            self.context.ended.push_back(client.connection.key);
         }
     }
 
@@ -37,7 +37,7 @@ impl Shard {
         let Some(client) = self.sessions.still_connected(key) else { return };
         if client.connection.wake(&mut self.context) {
             if let Some(list) = client.connection.unfinished_filters.take() {
-                self.context.work = WorkBudget::new(self.context.setup.tuning.work_per_read);
+                self.context.work.begin_read();
                 self.work_on_filters(key.session, *list);
             }
             self.read(key.session, &[]);
@@ -48,10 +48,12 @@ impl Shard {
     fn read(&mut self, id: SessionId, bytes: &[u8]) {
         if let Some(reason) = self.handle_unread(id, bytes) {
             self.disconnect(id, reason);
-        } else if let Some(client) = self.sessions.connected(id)
-            && client.connection.review_reading(&mut self.context)
-        {
-            self.disconnect(id, DisconnectReason::CLOSED);
+        } else if let Some(client) = self.sessions.connected(id) {
+            if client.connection.hoards_input(&mut self.context) {
+                self.expel(id, Counter::InputOverflows, DisconnectReason::INPUT_OVERFLOW);
+            } else if client.connection.review_reading(&mut self.context) {
+                self.disconnect(id, DisconnectReason::CLOSED);
+            }
         }
     }
 
@@ -62,7 +64,7 @@ impl Shard {
         bytes: &[u8],
     ) -> Option<DisconnectReason> {
         let mut input = std::mem::take(&mut self.sessions.connected(id)?.connection.input);
-        self.context.work = WorkBudget::new(self.context.setup.tuning.work_per_read);
+        self.context.work.begin_read();
         let (size_max, mut reason) = (self.context.setup.settings.max_packet_size.bytes(), None);
         let result = input.read(bytes, size_max, |frame| self.handle_frame(id, frame, &mut reason));
         self.fan_out().end_burst();
@@ -96,9 +98,12 @@ impl Shard {
                 return Ok(Break(()));
             }
         }
-        if context.work.is_spent() && may_wait {
-            // Waiting for the other shards also keeps it from piling that work up for them.
-            connection.wait_for_fence(Stage::Handled, context);
+        if context.work.is_read_spent() && may_wait {
+            context.work.note_overspent();
+            context
+                .fences
+                .wait(Needs::handled(context.work.shards()), Waiter::Work(connection.key));
+            connection.begin_wait(WaitReason::Work);
             return Ok(Break(()));
         }
         // Borrowed, because moving a packet that was just written stalls the processor.
@@ -125,9 +130,9 @@ impl Shard {
             }
             Packet::Disconnect(notice) => {
                 if connection.pending_ack_count() > 0 && may_wait {
-                    connection.wait_for_fence(Stage::Synced, context);
+                    connection.begin_wait(WaitReason::Acknowledgements);
                 } else {
-                    client.session.handle_disconnect(*notice)?;
+                    client.session.handle_disconnect(*notice, &context.setup.settings)?;
                     *reason = Some(DisconnectReason::NORMAL);
                 }
                 return Ok(Break(()));

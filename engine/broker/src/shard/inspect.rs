@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use ringmq_matching::TopicMap;
 use ringmq_model::{
-    ClientInfo, Counter, Counters, Gauge, Gauges, Message, MessageRef, Retained, SubscriptionInfo,
+    ClientInfo, Counter, Counters, Gauge, Gauges, GroupInfo, LargeQueue, Message, MessageRef,
+    Retained, SubscriptionInfo,
 };
 
 use super::Shard;
@@ -37,6 +38,7 @@ impl Shard {
             (Gauge::SharedSubscriptions, self.groups.membership_count()),
             (Gauge::Retained, self.retained().len()),
             (Gauge::QueuedBytes, self.context.memory.used()),
+            (Gauge::StateBytes, self.context.state.used()),
             (Gauge::PendingResponses, self.requests.pending_count()),
         ] {
             gauges[gauge] = value as u64;
@@ -51,9 +53,10 @@ impl Shard {
             && self.routes.is_empty()
             && self.groups.is_empty()
             && self.requests.is_empty()
-            && !self.groups.has_backlogs()
             && !self.context.commit.has_readers()
-            && self.internal_publishes.is_empty()
+            && self.loopback.is_empty()
+            && self.context.input_bytes == 0
+            && (self.context.state.used() == 0 || !self.retained().is_empty())
             && self.context.timers.next(&self.context.clocks).is_none()
     }
 
@@ -86,20 +89,17 @@ impl Shard {
     /// Like [`Self::scan_clients`], over the groups whose home is this shard.
     pub fn scan_groups(
         &self,
-        _cursor: usize,
-        _steps_max: usize,
-        _visit: impl FnMut(ringmq_model::GroupInfo),
+        cursor: usize,
+        steps_max: usize,
+        visit: impl FnMut(GroupInfo),
     ) -> Option<usize> {
-        None
+        self.groups.scan(cursor, steps_max, self.context.now(), visit)
     }
 
-    /// This shard's largest, in no order.
-    pub fn large_queues(&self) -> Vec<ringmq_model::LargeQueue> {
-        Vec::new()
+    /// This shard's stored queues that hold at least half of their limit: the largest, up to 1,000.
+    pub fn large_queues(&self) -> Vec<LargeQueue> {
+        self.large_queues.list(1000, &self.sessions, &self.groups)
     }
-
-    /// Puts reloaded settings in force. Only those that a reload may change can differ.
-    pub fn handle_settings(&mut self, _settings: ringmq_model::MqttSettings) {}
 
     pub fn client(&self, client_id: &str) -> Option<ClientInfo> {
         Some(self.sessions.client(self.sessions.find(client_id, &self.context)?).info())
@@ -111,7 +111,7 @@ impl Shard {
 
     /// Whether a subscription on any shard matches the message's topic.
     pub fn has_audience(&self, message: &MessageRef<'_>) -> bool {
-        self.routes.matches(message).has_audience
+        self.routes.has_audience(message)
     }
 
     /// The last state of a session that ended lately.
@@ -124,12 +124,12 @@ impl Shard {
         sys_topics::description(&self.context)
     }
 
-    /// All retained messages, on the retained shard. Some may have just expired.
+    /// The retained messages whose home is this shard. Some may have just expired.
     pub fn retained(&self) -> &TopicMap<Retained> {
         self.retained.messages()
     }
 
-    /// On the retained shard. Subscribers are not told. Returns whether there was one.
+    /// At the topic's home. Subscribers are not told. Returns whether there was one.
     pub fn delete_retained(&mut self, topic: &[u8]) -> bool {
         self.retained.delete(topic, &mut self.context)
     }

@@ -1,20 +1,30 @@
-//! The steps of one publish: a client's PUBLISH (3.3.4), or one from the broker's own queue.
+//! The steps of one publish: a client's PUBLISH (3.3.4), or an API call's.
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use ringmq_codec::{
     Frame, PacketId, PropertyId, PropertyList, Publish, QoS, ReasonCode, Value, Version, Violation,
 };
-use ringmq_model::{Counter, MessageRef, Outcome};
+use ringmq_model::{Author, CallId, Message, MessageRef, ShardId};
 
 use super::Shard;
 use crate::connect_request::check_topic_depth;
-use crate::fence::Waiter;
+use crate::fence::{Needs, Waiter};
 use crate::ids::{ConnectionKey, Publisher, SessionId, Stage};
+use crate::link::{LinkMessage, RetainedMessage};
 use crate::message::RoutedMessage;
-use crate::presence::{InternalPublish, OnRouted};
-use crate::publish_order::Path;
-use crate::session::{Connected, Phase};
+use crate::session::{Phase, WaitReason};
+
+/// What a PUBLISH says beside its message.
+#[derive(Clone, Copy)]
+struct Envelope {
+    packet_id: Option<PacketId>,
+    /// The connection, if the packet is marked as a resend.
+    resent_on: Option<ConnectionKey>,
+    is_correlated: bool,
+    /// What the full home of a retained message has said of it.
+    may_replace: Option<bool>,
+}
 
 impl Shard {
     #[inline(never)]
@@ -27,7 +37,7 @@ impl Shard {
     ) -> Result<ControlFlow<()>, Violation> {
         let Some(mut client) = self.sessions.connected(id) else { return Ok(Break(())) };
         let Publish { qos, retain, topic, properties, payload, .. } = *publish;
-        let (mut alias, mut expires_at) = (None, None);
+        let (mut alias, mut expires_at, mut is_correlated) = (None, None, false);
         for property in properties.iter() {
             match property {
                 (PropertyId::TopicAlias, Value::Integer(value)) => alias = Some(value),
@@ -39,6 +49,7 @@ impl Shard {
                         "a client's PUBLISH has a Subscription Identifier",
                     ));
                 }
+                (PropertyId::CorrelationData, _) => is_correlated = true,
                 _ => {}
             }
         }
@@ -59,28 +70,39 @@ impl Shard {
         }
         check_topic_depth(message.topic, &self.context.setup.settings)?;
 
-        let publisher = Publisher {
-            client_hash: client.session.client_hash,
-            session: Some((self.context.shard, id)),
-        };
+        let publisher =
+            Publisher::client(client.session.client_hash, Some((self.context.shard, id)));
         let mut routed =
             RoutedMessage::new(message, self.context.commit.fresh_message_id(), publisher);
         if is_forwardable && !frame.is_padded() {
             routed.reuse(frame, version);
         }
-        let path = Path::of(&message, &self.context);
         if client.connection.phase == Phase::Closing {
             return Ok(self.drain_on_close(id, &mut routed));
         }
-        if !client.connection.order.allows(path, &self.context.fences) {
-            client.connection.wait_for_fence(Stage::Handled, &mut self.context);
+        let may_replace = if retain { client.connection.take_retained_room() } else { None };
+        if self.retained.has_full_home()
+            && may_replace.is_none()
+            && let Some(home) = self.retained.full_home_of(&message, &self.context)
+            && home != self.context.shard
+        {
+            client.connection.begin_wait(WaitReason::RetainedRoom);
+            let key = client.connection.key;
+            self.ask_to_replace(home, key, &message);
             return Ok(Break(()));
         }
         if client.receive(qos, publish.id, &mut self.context)? {
-            let resent_on = publish.dup.then_some(client.connection.key);
-            self.route_and_answer(id, &mut routed, path, publish.id, resent_on)?;
+            let (packet_id, resent_on) = (publish.id, publish.dup.then_some(client.connection.key));
+            let envelope = Envelope { packet_id, resent_on, is_correlated, may_replace };
+            self.route_and_answer(id, &mut routed, envelope)?;
         }
         Ok(Continue(()))
+    }
+
+    #[cold]
+    fn ask_to_replace(&mut self, home: ShardId, key: ConnectionKey, message: &MessageRef<'_>) {
+        let question = RetainedMessage::AskToReplace(key, message.topic.into(), message.size());
+        self.context.links.send(home, LinkMessage::Retained(question));
     }
 
     #[inline]
@@ -88,56 +110,52 @@ impl Shard {
         &mut self,
         id: SessionId,
         routed: &mut RoutedMessage<'_>,
-        path: Path,
-        packet_id: Option<PacketId>,
-        resent_on: Option<ConnectionKey>,
+        Envelope { packet_id, resent_on, is_correlated, may_replace }: Envelope,
     ) -> Result<(), Violation> {
         let qos = routed.message.qos;
-        if let Err(refusal) = self.check_publish(id, &routed.message) {
+        if let Err(refusal) = self.check_publish(id, &routed.message, may_replace) {
             let client = self.sessions.connected(id);
             return client.map_or(Ok(()), |mut it| {
                 it.refuse_publish(qos, packet_id, refusal, &mut self.context)
             });
         }
-        let changes_before = self.context.commit.awaited_changes();
-        // Once a QoS 2 id is stored a resend is ignored, so no crash may leave the routing half done.
-        let must_finish = packet_id.is_some_and(|packet_id| {
-            qos == QoS::ExactlyOnce
-                && self.sessions[id].note_incoming(packet_id, &mut self.context)
-                && self.publishing().may_be_stored_elsewhere(&routed.message)
+        // Once a QoS 2 id is stored, a resend is ignored.
+        let is_id_stored = packet_id.is_some_and(|packet_id| {
+            qos == QoS::ExactlyOnce && self.sessions[id].note_incoming(packet_id, &mut self.context)
         });
+        let must_finish = is_id_stored && self.publishing().begin_once(routed, id);
+        let outcome = self.publishing().publish(routed, |sessions| sessions[id].author());
+        let needs = Needs { commit: outcome.needs.commit | is_id_stored, ..outcome.needs };
         if must_finish {
-            let author = self.sessions[id].author();
-            self.context.begin_routing(routed.id, routed.owned().clone(), author);
-        }
-        let outcome = self.publishing().publish(routed, path, |sessions| sessions[id].author());
-        if must_finish {
-            self.context.end_routing(routed.id);
+            self.context.end_routing(routed.id, needs);
         }
         if !resent_on.is_some_and(|key| self.sync_requests().predates_request(key, routed)) {
-            self.sync_requests().observe_reply(routed, outcome.watchers);
+            self.sync_requests().observe_reply(routed, is_correlated);
         }
 
         let Some(mut client) = self.sessions.connected(id) else { return Ok(()) };
         let context = &mut self.context;
-        let is_under_way =
-            !outcome.shards.is_empty() || context.commit.awaited_changes() != changes_before;
         if let Some(packet_id) = packet_id {
             let code = if outcome.had_audience {
                 ReasonCode::SUCCESS
             } else {
                 ReasonCode::NO_MATCHING_SUBSCRIBERS
             };
-            client.acknowledge_publish(qos, packet_id, code, is_under_way, context);
+            client.acknowledge_publish(qos, packet_id, code, needs, context);
         }
-        if !outcome.shards.is_empty() {
-            client.connection.order.note(path, &context.fences);
+        // It waits for credit only where its own message has gone past that.
+        let overdrawn = Needs {
+            handled: (needs.handled | needs.synced) & context.links.overdrawn(Stage::Handled),
+            synced: needs.synced & context.links.overdrawn(Stage::Synced),
+            commit: needs.commit
+                && context.commit.unsynced_bytes() > context.setup.tuning.unsynced_bytes_max,
+        };
+        if !overdrawn.is_nothing() {
+            client.connection.wait_for(overdrawn, context);
         }
-        if is_under_way
-            && (context.links.is_overdrawn(outcome.shards)
-                || context.commit.unsynced_bytes() > context.setup.tuning.unsynced_bytes_max)
-        {
-            client.connection.wait_for_fence(Stage::Synced, context);
+        if context.work.is_read_spent() && (needs.commit || !needs.synced.is_empty()) {
+            // Storing it for many sessions may go on after it is handled.
+            client.connection.wait_for(needs, context);
         }
         self.sessions.apply_slowdowns(context);
         if let Some(rate) = context.setup.settings.max_publish_rate
@@ -149,68 +167,46 @@ impl Shard {
     }
 
     #[inline(always)]
-    fn check_publish(&mut self, id: SessionId, message: &MessageRef<'_>) -> Result<(), Violation> {
-        let lacks_room = self.publishing().lacks_room_for(message);
-        self.sessions[id].check_publish(message, lacks_room, &mut self.context)
+    fn check_publish(
+        &mut self,
+        id: SessionId,
+        message: &MessageRef<'_>,
+        may_replace: Option<bool>,
+    ) -> Result<(), Violation> {
+        let no_room = self.publishing().check_room(message, may_replace);
+        self.sessions[id].check_publish(message, no_room, &mut self.context)
     }
 
-    /// A connection is being closed and cannot wait. Its unread messages go through the broker's own
-    /// queue, which keeps their order, and are not acknowledged. QoS 2 is left to be sent again.
+    /// A connection is being closed and cannot wait. Its unread messages are routed, and are not
+    /// acknowledged. QoS 2 is left to be sent again.
     #[cold]
     fn drain_on_close(&mut self, id: SessionId, routed: &mut RoutedMessage<'_>) -> ControlFlow<()> {
         if routed.message.qos == QoS::ExactlyOnce {
             return Break(());
         }
-        if self.check_publish(id, &routed.message).is_ok()
-            && let Some(Connected { session, connection }) = self.sessions.connected(id)
-        {
-            let will_be_resent = session.queue.is_some() && routed.message.qos.is_acknowledged();
-            self.internal_publishes.follow(connection.order);
-            self.internal_publishes.push(InternalPublish {
-                message: routed.owned().clone(),
-                id: routed.id,
-                client_hash: session.client_hash,
-                author: session.author(),
-                on_routed: if will_be_resent { OnRouted::Nothing } else { OnRouted::MatchReply },
-            });
+        if self.check_publish(id, &routed.message, None).is_ok() {
+            routed.publisher = Publisher::client(routed.publisher.client_hash, None);
+            self.publishing().publish(routed, |sessions| sessions[id].author());
+            let will_be_resent =
+                self.sessions[id].queue.is_some() && routed.message.qos.is_acknowledged();
+            if !will_be_resent {
+                self.sync_requests().observe_reply(routed, true);
+            }
         }
         Continue(())
     }
 
-    #[inline]
-    pub(super) fn route_internal_publishes(&mut self) {
-        while let Some(publish) = self.internal_publishes.pop(&mut self.sessions, &mut self.context)
-        {
-            self.route_internal_publish(*publish);
+    pub(super) fn handle_api_publish(&mut self, call: CallId, message: &Message, author: Author) {
+        let id = self.context.commit.fresh_message_id();
+        let mut routed = RoutedMessage::of_owned(message, id, Publisher::UNKNOWN);
+        if let Some(no_room) = self.publishing().check_room(&routed.message, None) {
+            let (counter, _, outcome) = no_room.describe();
+            self.context.count(counter);
+            return self.context.answer(call, outcome);
         }
-    }
-
-    fn route_internal_publish(&mut self, publish: InternalPublish) {
-        let InternalPublish { message, id, client_hash, author, on_routed } = publish;
-        let mut routed =
-            RoutedMessage::of_owned(&message, id, Publisher { client_hash, session: None });
-        if let OnRouted::Answer(call) = on_routed
-            && self.publishing().lacks_room_for(&routed.message)
-        {
-            self.context.count(Counter::RefusedStoreFull);
-            return self.context.answer(call, Outcome::StoreFull);
-        }
-        let path = Path::of(&routed.message, &self.context);
-        let outcome = self.publishing().publish(&mut routed, path, |_| author);
-        if !outcome.shards.is_empty() {
-            self.internal_publishes.note_sent(path, &self.context);
-        }
-        match on_routed {
-            OnRouted::Nothing => {}
-            OnRouted::MatchReply => {
-                self.sync_requests().observe_reply(&mut routed, outcome.watchers)
-            }
-            OnRouted::EndRouting => self.context.end_routing(id),
-            OnRouted::Answer(id) => {
-                self.sync_requests().observe_reply(&mut routed, outcome.watchers);
-                let had_audience = outcome.had_audience;
-                self.context.fences.wait(Stage::Synced, Waiter::Call { id, had_audience });
-            }
-        }
+        let outcome = self.publishing().publish(&mut routed, |_| author);
+        self.sync_requests().observe_reply(&mut routed, true);
+        let waiter = Waiter::Call { id: call, had_audience: outcome.had_audience };
+        self.context.fences.wait(outcome.needs, waiter);
     }
 }

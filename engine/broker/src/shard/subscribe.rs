@@ -4,7 +4,8 @@ use ringmq_codec::ReasonCode;
 use ringmq_model::Counter;
 
 use super::Shard;
-use crate::ids::{SessionId, Stage};
+use crate::fence::Needs;
+use crate::ids::SessionId;
 use crate::session::{FilterAction, FilterList};
 use crate::sync_request::Awaited;
 
@@ -12,9 +13,9 @@ impl Shard {
     /// Goes as far as the work budget allows, and leaves the rest with the connection.
     pub(super) fn work_on_filters(&mut self, id: SessionId, mut list: FilterList) {
         while let Some((text, options)) =
-            list.next_entry().filter(|_| !self.context.work.is_spent())
+            list.next_entry().filter(|_| !self.context.work.is_read_spent())
         {
-            self.context.work.spend_on_filter(text);
+            self.context.work.spend_on_filter(text, self.context.links.peers);
             let result = match list.action {
                 FilterAction::Unsubscribe => Ok(self.subscribing().unsubscribe(id, text)),
                 FilterAction::Subscribe { identifier } => {
@@ -36,29 +37,34 @@ impl Shard {
         }
 
         let Some(client) = self.sessions.connected(id) else { return };
-        // A stored session's changes must be synced; another's need only reach the other shards.
-        let is_stored = client.session.queue.is_some();
-        let stage = if is_stored { Stage::Synced } else { Stage::Handled };
         if list.next_entry().is_some() {
             client.connection.unfinished_filters = Some(Box::new(list));
-            return client.connection.wait_for_fence(stage, &mut self.context);
+            // No page is asked for until this packet is done, so an earlier SUBACK cannot wait for one.
+            client.connection.release_from_pages(&mut self.context);
+            let commit = client.session.queue.is_some();
+            let needs = Needs { commit, ..self.routes.unannounced(&self.context) };
+            return client.connection.wait_for(needs, &mut self.context);
         }
         list.confirm(client.connection, &mut self.context);
-        let is_subscribe = matches!(list.action, FilterAction::Subscribe { .. });
-        if is_subscribe {
+        // A stored session's changes must be synced. The other shards need not have heard of an
+        // UNSUBSCRIBE: a message that they still send finds no subscriber.
+        let is_unsynced = client.session.queue.is_some() && !self.context.commit.is_all_synced();
+        let mut needs = Needs { commit: is_unsynced, ..Needs::NOTHING };
+        if matches!(list.action, FilterAction::Subscribe { .. }) {
+            // What it relies on may have been announced for another subscriber.
+            needs |= self.routes.unannounced(&self.context);
+            if !client.session.scans.is_empty() {
+                client.connection.await_pages(&mut self.context);
+            }
             let client_id = client.session.client_id.clone();
             self.sync_requests().offer_to_awaiting(Awaited::Client(&client_id));
-            // Asked for now, the first page arrives ahead of anything published after the SUBACK.
-            self.replay().ask_for_pages(id);
+            // Among several shards, this turn's SUBSCRIBE packets share the round that its flush begins.
+            if self.context.is_alone() {
+                self.replay().ask_for_pages(id);
+            }
         }
-        // The confirmation waits until every shard has handled all that this one has announced,
-        // also for other subscribers. They need not have heard of an UNSUBSCRIBE: a message that
-        // they still send finds no subscriber.
-        if (is_subscribe || is_stored)
-            && !self.context.is_caught_up(stage)
-            && let Some(client) = self.sessions.connected(id)
-        {
-            client.connection.hold_confirmation(stage, &mut self.context);
+        if let Some(client) = self.sessions.connected(id) {
+            client.connection.hold_confirmation(needs, &mut self.context);
         }
     }
 }

@@ -1,109 +1,120 @@
-//! The groups that a shard knows, and the choice of a member.
+//! The groups whose home is this shard.
 
-use std::collections::BTreeMap;
-use std::ops::{Index, IndexMut};
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::{Index, IndexMut, Range};
 use std::sync::Arc;
 
 use ahash::AHashMap;
-use ringmq_model::{QueueId, ShardId, ShardSet, SharedStrategy};
+use ringmq_model::{GroupInfo, QueueId, Timestamp};
 use slab::Slab;
 
-use super::backlog::Backlog;
-use crate::ids::{GroupId, Publisher};
-use crate::link::MemberCounts;
-use crate::routing::{Routes, Subscribers};
+use super::members::{MemberKey, Members};
+use super::queue::{Item, Queue};
+use crate::ids::GroupId;
 use crate::selector::Selector;
+use crate::subscriber::Demand;
 
+#[derive(Default)]
 pub struct Group {
     pub(super) name: Arc<str>,
-    /// By shard.
-    pub(super) counts: Box<[MemberCounts]>,
-    /// This shard's online members.
-    pub(super) online: Subscribers,
-    /// New QoS 1 and 2 messages go to the retained shard, behind those that wait there.
-    pub(super) has_backlog: bool,
-    /// At the retained shard.
-    pub(super) backlog: Option<QueueId>,
-    shard_turn: u64,
-    member_turn: u64,
+    pub(super) members: Members,
+    pub(super) queue: Queue,
+    /// Of the messages that are reserved for one member.
+    pub(super) reserved_count: usize,
+    pub(super) reserved_bytes: usize,
+    pub(super) flight_count: usize,
+    /// What the routes have of it. `None` once it has ended.
+    pub(super) routed: Option<Demand>,
+    /// Set while it has no member, and keeps its backlog for the next.
+    pub(super) ends_at: Option<Timestamp>,
+    pub(super) timer: Option<Timestamp>,
+    /// It has had an online member since it last let go of its messages in memory.
+    pub(super) is_loaded: bool,
+    is_dirty: bool,
+    /// What the store holds in its queue, as last reported.
+    pub stored_bytes: u64,
+    /// That is too much, so the publishes that it subscribes to are refused.
+    pub is_refusing: bool,
 }
 
 impl Group {
-    pub(super) fn total(&self, count: impl Fn(&MemberCounts) -> u32) -> u32 {
-        self.counts.iter().map(count).sum()
-    }
-
     pub fn name(&self) -> &Arc<str> {
         &self.name
     }
 
+    /// As its members subscribe to it.
+    pub fn subscription(&self) -> Arc<str> {
+        Selector::subscription_of_group(&self.name).into()
+    }
+
     pub fn has_online_member(&self) -> bool {
-        self.total(|shard| shard.online) > 0
+        self.members.online_count() > 0
     }
 
-    /// Whether a QoS 1 or 2 message for it may need the store.
-    pub fn is_durable(&self) -> bool {
-        self.has_backlog || self.total(|shard| shard.stored) > 0
+    pub fn queue_id(&self) -> Option<QueueId> {
+        self.queue.id
     }
 
-    /// Whether a page of backlog would find room.
-    pub(super) fn is_ready(&self, strategy: SharedStrategy) -> bool {
-        self.total(MemberCounts::ready) > 0
-            && (strategy == SharedStrategy::RoundRobin || self.total(|shard| shard.congested) == 0)
+    /// Those that the store may hold for it.
+    pub fn stored_positions(&self) -> Range<u64> {
+        self.queue.positions()
     }
 
-    /// A shard with an online member, weighted by how many it has.
-    pub(super) fn pick_shard(
-        &mut self,
-        strategy: SharedStrategy,
-        publisher: &Publisher,
-        except: ShardSet,
-    ) -> Option<ShardId> {
-        let shards = ShardSet::first(self.counts.len()) - except;
-        let pick = |ticket: u64, weight: fn(&MemberCounts) -> u32| {
-            let weight = |shard: &ShardId| u64::from(weight(&self.counts[shard.index()]));
-            let mut ticket = ticket.checked_rem(shards.iter().map(|shard| weight(&shard)).sum())?;
-            shards.iter().find(|shard| {
-                let is_hit = ticket < weight(shard);
-                ticket = ticket.wrapping_sub(weight(shard));
-                is_hit
-            })
-        };
-        match strategy {
-            SharedStrategy::HashClientid => {
-                pick(publisher.client_hash.0 >> 32, |shard| shard.online)
-            }
-            SharedStrategy::RoundRobin => {
-                let turn = self.shard_turn;
-                self.shard_turn += 1;
-                pick(turn, MemberCounts::ready).or_else(|| pick(turn, |shard| shard.online))
-            }
+    /// Whether a page is on its way to it. That may hold any of its stored messages.
+    pub fn is_fetching(&self) -> bool {
+        self.queue.is_fetching()
+    }
+
+    /// Gives up its oldest stored message unless a member has it, and returns whether it did.
+    pub fn drop_stored(&mut self, position: u64) -> bool {
+        self.queue.discard(position)
+    }
+
+    /// Whether each new QoS 1 or 2 message is stored.
+    pub(super) fn is_durable(&self) -> bool {
+        self.members.has_stored() || self.queue.has_unread() || !self.has_online_member()
+    }
+
+    /// Messages that wait or are with a member.
+    pub(super) fn has_messages(&self) -> bool {
+        !self.queue.is_empty() || self.reserved_count + self.flight_count > 0
+    }
+
+    fn info(&self, now: Timestamp) -> GroupInfo {
+        let oldest = self.members.reserved_heads().chain(self.queue.head());
+        let oldest = oldest.map(|item| item.arrived_at).min();
+        GroupInfo {
+            subscription: self.subscription(),
+            member_count: self.members.len(),
+            online_count: self.members.online_count(),
+            queue_len: self.queue.len() + self.reserved_count as u64,
+            inflight_count: self.flight_count,
+            stored_bytes: self.stored_bytes,
+            age: now.since(oldest.unwrap_or(now)),
+            ends_in: self.ends_at.map(|at| at.since(now)),
         }
     }
+}
 
-    /// The indices of this shard's online members, in the order in which to try them.
-    pub(super) fn member_order(
-        &mut self,
-        strategy: SharedStrategy,
-        publisher: &Publisher,
-    ) -> impl Iterator<Item = usize> + Clone + use<> {
-        self.member_turn += 1;
-        let ticket = match strategy {
-            SharedStrategy::RoundRobin => self.member_turn,
-            SharedStrategy::HashClientid => publisher.client_hash.0 & u64::from(u32::MAX),
-        };
-        let count = self.online.len();
-        let first = (ticket as usize).checked_rem(count).unwrap_or(0);
-        (first..count).chain(0..first)
-    }
+/// A message that a member has been given.
+pub(super) struct Flight {
+    pub group: GroupId,
+    pub member: MemberKey,
+    pub item: Item,
 }
 
 #[derive(Default)]
 pub struct Groups {
-    groups: Slab<Group>,
+    /// One that has ended stays until its last flight is settled.
+    groups: Slab<Box<Group>>,
     by_name: AHashMap<Arc<str>, GroupId>,
-    pub(super) backlogs: BTreeMap<QueueId, Backlog>,
-    /// Of this shard's sessions.
+    /// Those to be reviewed in this turn.
+    dirty: VecDeque<GroupId>,
+    /// By the number of their tickets.
+    pub(super) flights: Slab<Flight>,
+    /// The queues of ended sessions, with the positions that have yet to be looked at.
+    pub(super) abandoned: BTreeMap<QueueId, Range<u64>>,
+    /// Of this shard's sessions, in groups on any shard.
     pub(super) membership_count: usize,
 }
 
@@ -112,45 +123,73 @@ impl Groups {
         self.membership_count
     }
 
-    pub fn has_backlogs(&self) -> bool {
-        !self.backlogs.is_empty()
-    }
-
     pub fn is_empty(&self) -> bool {
-        self.groups.is_empty()
+        self.groups.is_empty() && self.abandoned.is_empty()
     }
 
-    pub(super) fn find(&self, name: &str) -> Option<GroupId> {
+    pub fn find(&self, name: &str) -> Option<GroupId> {
         self.by_name.get(name).copied()
     }
 
-    pub(super) fn find_or_add(
-        &mut self,
-        name: &Arc<str>,
-        shard_count: usize,
-        routes: &mut Routes,
-    ) -> GroupId {
+    pub fn get(&self, id: GroupId) -> Option<&Group> {
+        self.groups.get(id.0 as usize).map(Box::as_ref)
+    }
+
+    /// Every group's id is below this.
+    pub fn place_count(&self) -> usize {
+        self.groups.capacity()
+    }
+
+    /// Visits up to `steps_max` places from `cursor` on. Returns the next, unless that was the last.
+    pub fn scan(
+        &self,
+        cursor: usize,
+        steps_max: usize,
+        now: Timestamp,
+        visit: impl FnMut(GroupInfo),
+    ) -> Option<usize> {
+        let end = cursor.saturating_add(steps_max.max(1)).min(self.place_count());
+        let groups = (cursor..end).filter_map(|index| self.groups.get(index));
+        groups.filter(|group| group.routed.is_some()).map(|group| group.info(now)).for_each(visit);
+        (end < self.place_count()).then_some(end)
+    }
+
+    pub(super) fn find_or_add(&mut self, name: &Arc<str>) -> GroupId {
         self.find(name).unwrap_or_else(|| {
-            let id = GroupId(self.groups.insert(Group {
-                name: Arc::clone(name),
-                counts: vec![MemberCounts::default(); shard_count].into(),
-                online: Subscribers::None,
-                has_backlog: false,
-                backlog: None,
-                shard_turn: 0,
-                member_turn: 0,
-            }) as u32);
+            let group = Box::new(Group { name: Arc::clone(name), ..Group::default() });
+            let id = GroupId(self.groups.insert(group) as u32);
             self.by_name.insert(Arc::clone(name), id);
-            routes.set_group(&Selector::of_group(name), id, true);
             id
         })
     }
 
-    pub(super) fn remove(&mut self, id: GroupId, routes: &mut Routes) -> Group {
-        let group = self.groups.remove(id.0 as usize);
-        self.by_name.remove(&group.name);
-        routes.set_group(&Selector::of_group(&group.name), id, false);
-        group
+    pub(super) fn remove(&mut self, id: GroupId) {
+        self.by_name.remove(&self.groups.remove(id.0 as usize).name);
+        if self.groups.is_empty() {
+            (self.groups, self.by_name, self.flights) = Default::default();
+        }
+    }
+
+    /// Has the group reviewed before the turn ends.
+    pub fn mark_dirty(&mut self, id: GroupId) {
+        if !std::mem::replace(&mut self[id].is_dirty, true) {
+            self.dirty.push_back(id);
+        }
+    }
+
+    #[inline]
+    pub fn has_dirty(&self) -> bool {
+        !self.dirty.is_empty()
+    }
+
+    pub(super) fn pop_dirty(&mut self) -> Option<GroupId> {
+        loop {
+            let id = self.dirty.pop_front()?;
+            if let Some(group) = self.groups.get_mut(id.0 as usize) {
+                group.is_dirty = false;
+                return Some(id);
+            }
+        }
     }
 }
 

@@ -1,101 +1,100 @@
-//! Who is in a group, who of them is online, and telling the other shards.
+//! A member's shard: it tells each group's home how the member is, and delivers what it is sent.
 
 use std::sync::Arc;
 
-use ringmq_model::ShardId;
+use ringmq_model::Counter;
 
 use super::SharedGroups;
-use crate::ids::{GroupId, SessionId};
-use crate::link::{LinkMessage, MemberCounts};
-use crate::session::Subscriber;
+use crate::ids::{ConnectionKey, SessionId};
+use crate::link::{Assignment, GroupMessage, MemberState, Membership, OnlineMember, Settlement};
+use crate::message::RoutedMessage;
+use crate::subscriber::Subscriber;
 
 impl SharedGroups<'_> {
-    fn find_or_add(&mut self, name: &Arc<str>) -> GroupId {
-        self.groups.find_or_add(name, self.context.setup.topology.shard_count(), self.routes)
+    /// Joins a group, or changes the options of a membership.
+    pub fn join(&mut self, name: &Arc<str>, member: Subscriber) {
+        self.add_membership(name, member);
+        let (state, confirm_to) = (self.state_of(member), self.await_home(member.session));
+        self.report(member.session, name, state, confirm_to);
     }
 
-    /// Joins a group, changes the options of a membership, or leaves.
-    pub fn set_membership(&mut self, id: SessionId, name: &Arc<str>, member: Option<Subscriber>) {
-        let (group, is_online) = (self.find_or_add(name), self.sessions.is_connected(id));
-        let session = &mut self.sessions[id];
-        let change =
-            i32::from(member.is_some()) - i32::from(session.memberships.remove(&group).is_some());
-        session.memberships.extend(member.map(|member| (group, member)));
-        self.groups.membership_count =
-            self.groups.membership_count.wrapping_add_signed(change as isize);
+    /// Has the SUBACK or UNSUBACK wait for the answer to a report.
+    fn await_home(&mut self, id: SessionId) -> Option<ConnectionKey> {
+        let connection = self.sessions.connected(id)?.connection;
+        connection.await_group();
+        Some(connection.key)
+    }
 
-        self.groups[group].online.remove(id);
-        if let Some(member) = member.filter(|_| is_online) {
-            self.groups[group].online.insert(member);
+    /// At a start the home reads the stored sessions too, and need not be told.
+    pub fn add_membership(&mut self, name: &Arc<str>, member: Subscriber) {
+        let old = self.sessions[member.session].memberships.insert(Arc::clone(name), member);
+        self.groups.membership_count += usize::from(old.is_none());
+    }
+
+    pub fn leave(&mut self, id: SessionId, name: &Arc<str>, may_return: bool) {
+        if self.sessions[id].memberships.remove(name).is_some() {
+            self.groups.membership_count -= 1;
+            let confirm_to = self.await_home(id);
+            self.report(id, name, MemberState::Gone { may_return }, confirm_to);
         }
-        let (is_stored, is_congested) =
-            (session.queue.is_some(), session.is_announced_as_congested());
-        self.edit_counts(group, |counts| {
-            let step =
-                |count: u32, applies: bool| count.wrapping_add_signed(change * i32::from(applies));
-            counts.members = step(counts.members, true);
-            counts.stored = step(counts.stored, is_stored);
-            counts.congested = step(counts.congested, is_congested);
+    }
+
+    /// A session has got or lost its connection, fallen behind or caught up, or has new permissions.
+    pub fn report_change(&mut self, id: SessionId) {
+        for (name, member) in self.sessions[id].memberships.clone() {
+            self.context.work.spend_on_filter(&name, self.context.links.peers);
+            let state = self.state_of(member);
+            self.report(id, &name, state, None);
+        }
+    }
+
+    fn state_of(&self, subscriber: Subscriber) -> MemberState {
+        let client = self.sessions.client(subscriber.session);
+        let online = client.connection().map(|connection| OnlineMember {
+            connection: connection.key,
+            subscriber,
+            window: connection.window,
+            permissions: client.session.permissions.clone(),
+            is_congested: client.session.is_announced_as_congested(),
         });
+        MemberState::Present { is_stored: client.session.queue.is_some(), online }
     }
 
-    /// At a start, for a stored session of any shard. `own` is given if that is this one.
-    pub fn restore_membership(&mut self, name: &Arc<str>, home: ShardId, own: Option<Subscriber>) {
-        let group = self.find_or_add(name);
-        let counts = &mut self.groups[group].counts[home.index()];
-        counts.members += 1;
-        counts.stored += 1;
-        if let Some(member) = own {
-            self.sessions[member.session].memberships.insert(group, member);
-            self.groups.membership_count += 1;
+    fn report(
+        &mut self,
+        id: SessionId,
+        name: &Arc<str>,
+        state: MemberState,
+        confirm_to: Option<ConnectionKey>,
+    ) {
+        let (group, client) = (Arc::clone(name), self.sessions[id].client_hash);
+        let membership = Box::new(Membership { group, client, state, confirm_to });
+        self.tell(
+            self.context.setup.topology.home_of_group(name),
+            GroupMessage::Membership(membership),
+        );
+    }
+
+    pub(super) fn deliver(&mut self, routed: &mut RoutedMessage<'_>, assignment: &Assignment) {
+        let key = assignment.connection;
+        if self.sessions.still_connected(key).is_some() {
+            self.sessions.client_mut(key.session).deliver_from_group(
+                routed,
+                assignment,
+                self.context,
+            );
+        } else if let Some(ticket) = assignment.ticket {
+            // The news that the member has left travels ahead, so the home picks another.
+            self.context.settled.push_back((ticket, Settlement::Returned));
+        } else {
+            self.context.count(Counter::DroppedOffline);
         }
     }
 
-    pub fn set_online(&mut self, id: SessionId, is_online: bool) {
-        for (group, member) in self.sessions[id].memberships.clone() {
-            if is_online {
-                self.groups[group].online.insert(member);
-            } else {
-                self.groups[group].online.remove(id);
-            }
-            self.edit_counts(group, |_| {});
-        }
-    }
-
-    pub fn set_congested(&mut self, id: SessionId, is_congested: bool) {
-        for group in self.sessions[id].memberships.clone().into_keys() {
-            let change = if is_congested { 1 } else { -1 };
-            self.edit_counts(group, |it| it.congested = it.congested.wrapping_add_signed(change));
-        }
-    }
-
-    fn edit_counts(&mut self, id: GroupId, edit: impl FnOnce(&mut MemberCounts)) {
-        let (group, shard) = (&self.groups[id], self.context.shard);
-        let mut counts =
-            MemberCounts { online: group.online.len() as u32, ..group.counts[shard.index()] };
-        edit(&mut counts);
-        self.context
-            .links
-            .broadcast(|| LinkMessage::Members { group: Arc::clone(&group.name), counts });
-        self.set_counts(id, shard, counts);
-    }
-
-    /// Another shard's members have changed.
-    pub fn handle_members(&mut self, from: ShardId, name: &Arc<str>, counts: MemberCounts) {
-        let id = self.find_or_add(name);
-        self.set_counts(id, from, counts);
-    }
-
-    fn set_counts(&mut self, id: GroupId, shard: ShardId, counts: MemberCounts) {
-        let group = &mut self.groups[id];
-        group.counts[shard.index()] = counts;
-        if group.total(|shard| shard.members) == 0 {
-            // With its last member the group ends, and so does what waited for it.
-            if let Some(queue) = self.groups.remove(id, self.routes).backlog {
-                self.end_backlog(queue);
-            }
-        } else if let Some(queue) = group.backlog {
-            self.drain_backlog(queue);
+    /// Tells the homes what members have done with their messages.
+    pub fn report_settled(&mut self) {
+        while let Some((ticket, settlement)) = self.context.settled.pop_front() {
+            self.tell(ticket.home, GroupMessage::Settle(ticket, settlement));
         }
     }
 }

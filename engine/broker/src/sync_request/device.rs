@@ -9,9 +9,11 @@ use smallvec::SmallVec;
 use super::SyncRequests;
 use super::tables::{Awaited, DeviceRequest};
 use crate::context::ShardContext;
-use crate::ids::{FenceId, SessionId, Stage};
+use crate::fence::Fence;
+use crate::ids::SessionId;
 use crate::link::RequestMessage;
-use crate::session::{Connected, PublishHeader, RequestAck, Subscriber};
+use crate::session::{Connected, PublishHeader, RequestAck, WaitReason};
+use crate::subscriber::Subscriber;
 use crate::timers::Timer;
 
 /// An online session with the subscriptions through which it would get a request.
@@ -33,13 +35,24 @@ impl SyncRequests<'_> {
                 .filter(|(_, subscriptions)| !subscriptions.is_empty())
                 .collect();
         }
-        let exact =
-            self.routes.get(topic).into_iter().flat_map(|route| route.plain.subscribers.iter());
+        let exact = self.routes.exact(topic).into_iter().flat_map(|it| it.subscribers.iter());
         let online = exact.filter(|subscriber| is_online(&subscriber.session));
         online
             .take(2)
             .map(|subscriber| (subscriber.session, SmallVec::from_slice(&[*subscriber])))
             .collect()
+    }
+
+    /// Whether a shared group with an online member has exactly the request's topic, and its home here.
+    fn is_shared_topic(&self, request: &SyncRequest) -> bool {
+        let audience = self.routes.exact(request.message.view().topic);
+        let mut groups = audience.into_iter().flat_map(|audience| &audience.groups);
+        request.client_id.is_none() && groups.any(|&id| self.groups[id].has_online_member())
+    }
+
+    /// A shared group is a conflict by itself.
+    pub(super) fn count_receivers(&self, request: &SyncRequest) -> usize {
+        if self.is_shared_topic(request) { 2 } else { self.find_receivers(request).len() }
     }
 
     pub(super) fn open_at_device(
@@ -49,10 +62,11 @@ impl SyncRequests<'_> {
         request: Arc<SyncRequest>,
         deadline: Timestamp,
     ) {
-        let receivers = self.find_receivers(&request);
+        let (receivers, is_shared) =
+            (self.find_receivers(&request), self.is_shared_topic(&request));
         let refusal = match receivers.first().and_then(|(id, _)| self.sessions.connected(*id)) {
+            _ if is_shared || receivers.len() > 1 => Outcome::Conflict,
             None => Outcome::NoSubscribers,
-            Some(_) if receivers.len() > 1 => Outcome::Conflict,
             Some(device) if !device.session.may_receive(request.message.view().topic) => {
                 Outcome::Undeliverable(Undeliverable::NotAuthorized)
             }
@@ -74,15 +88,13 @@ impl SyncRequests<'_> {
                     subscription_ids: subscriptions
                         .filter_map(|it| it.identifier.map(u32::from))
                         .collect(),
-                    visible_by: FenceId::default(),
+                    visible_by: Fence::default(),
                     progress: Progress::NotSent,
                     is_placeholder: false,
                     request,
                 };
                 pending.visible_by = self.requests.watch(&pending, self.context);
-                if !self.context.fences.has_passed(Stage::Handled, pending.visible_by) {
-                    connection.wake_at(Stage::Handled, self.context);
-                }
+                connection.wake_at(pending.visible_by.needs, self.context);
                 self.context.timers.set(deadline, Timer::DeviceRequest(call));
                 self.requests.at_devices.insert(call, pending);
                 return;
@@ -98,9 +110,9 @@ impl SyncRequests<'_> {
             && let Some(&call) = device.session.requests.unsent.get(index)
         {
             let pending = &self.requests.at_devices[&call];
-            if device.connection.held_confirmation().is_some()
+            if device.connection.waits_for(WaitReason::Confirmation)
                 || !device.has_room_for(pending.qos, self.context)
-                || !self.context.fences.has_passed(Stage::Handled, pending.visible_by)
+                || !self.context.fences.has_passed(pending.visible_by)
             {
                 return;
             }

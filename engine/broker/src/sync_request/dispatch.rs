@@ -52,14 +52,21 @@ impl SyncRequests<'_> {
         }
     }
 
-    fn all_shards(&self) -> ShardSet {
-        self.context.links.peers | self.context.shard.into()
+    /// Those on which the request's device may appear.
+    fn possible_homes(&self, request: &SyncRequest) -> ShardSet {
+        let topology = &self.context.setup.topology;
+        let all = ShardSet::first(topology.shard_count());
+        request.client_id.as_ref().map_or(all, |client_id| topology.home_of(client_id).into())
+    }
+
+    pub fn review_watches(&mut self) {
+        self.requests.watches.handle_timer(self.context);
     }
 
     pub fn handle_message(&mut self, from: ShardId, message: RequestMessage) {
         match message {
             RequestMessage::Count(call, request) => {
-                self.tell(from, RequestMessage::Counted(call, self.find_receivers(&request).len()))
+                self.tell(from, RequestMessage::Counted(call, self.count_receivers(&request)))
             }
             RequestMessage::Counted(call, receivers) => self.add_count(call, from, receivers),
             RequestMessage::Deliver(call, request, deadline) => {
@@ -75,9 +82,13 @@ impl SyncRequests<'_> {
                 }
             }
             RequestMessage::Cancel(call) => self.cancel_at_device(call),
-            RequestMessage::Watch(topic, is_watching) => {
-                self.routes.set_watcher(&topic, from, is_watching)
+            RequestMessage::Watch(kind, topic, is_on) => {
+                self.requests.watches.handle_watch(from, kind, topic, is_on)
             }
+            RequestMessage::WantWatches(wants) => {
+                self.requests.watches.handle_wish(from, wants, self.context)
+            }
+            RequestMessage::Watches(topics) => self.requests.watches.handle_list(from, topics),
             RequestMessage::Reply(probe) => self.continue_probe(*probe),
         }
     }
@@ -85,15 +96,11 @@ impl SyncRequests<'_> {
     fn find_device(&mut self, call: CallId, request: Arc<SyncRequest>) {
         let shards = match &request.client_id {
             Some(client_id) => self.context.setup.topology.home_of(client_id).into(),
-            None if self.is_shared_topic(&request) => {
-                return self.conclude(call, Outcome::Conflict);
-            }
             None => {
-                self.routes.get(request.message.view().topic).map_or(ShardSet::EMPTY, |route| {
-                    let mut shards = route.remote;
-                    shards.set(self.context.shard, route.plain.subscribers.len() > 0);
-                    shards
-                })
+                let topic = request.message.view().topic;
+                let mut shards = self.routes.exact_elsewhere(topic);
+                shards.set(self.context.shard, self.routes.exact(topic).is_some());
+                shards
             }
         };
         match shards.iter().next() {
@@ -104,13 +111,6 @@ impl SyncRequests<'_> {
                 self.tell_each(shards, || RequestMessage::Count(call, Arc::clone(&request)));
             }
         }
-    }
-
-    /// Whether a shared subscription with an online member has exactly the request's topic.
-    fn is_shared_topic(&self, request: &SyncRequest) -> bool {
-        let route = self.routes.get(request.message.view().topic);
-        let groups = route.map_or(&[][..], |route| &route.plain.groups);
-        groups.iter().any(|&group| self.groups[group].has_online_member())
     }
 
     fn add_count(&mut self, call: CallId, from: ShardId, count: usize) {
@@ -148,7 +148,7 @@ impl SyncRequests<'_> {
         if outcome == Outcome::NoSubscribers && request.wait_for_subscriber {
             let request = Arc::clone(request);
             self.set_step(call, Step::Awaiting);
-            return self.tell_each(self.all_shards(), || {
+            return self.tell_each(self.possible_homes(&request), || {
                 RequestMessage::Await(call, Arc::clone(&request))
             });
         }
@@ -174,7 +174,8 @@ impl SyncRequests<'_> {
             self.context.timers.cancel(deadline, Timer::Dispatch(call));
         }
         if old == Step::Awaiting {
-            self.tell_each(self.all_shards(), || RequestMessage::Cancel(call));
+            let homes = self.possible_homes(&self.requests.dispatches.get(&call)?.request);
+            self.tell_each(homes, || RequestMessage::Cancel(call));
         }
         self.requests.dispatches.get(&call)
     }

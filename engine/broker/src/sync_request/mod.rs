@@ -8,6 +8,7 @@ mod device;
 mod dispatch;
 mod reply;
 mod tables;
+mod watches;
 
 pub use tables::{Awaited, RequestTables};
 
@@ -18,7 +19,7 @@ use crate::shared_group::Groups;
 
 pub struct SyncRequests<'a> {
     pub requests: &'a mut RequestTables,
-    pub routes: &'a mut Routes,
+    pub routes: &'a Routes,
     pub groups: &'a Groups,
     pub sessions: &'a mut Sessions,
     pub context: &'a mut ShardContext,

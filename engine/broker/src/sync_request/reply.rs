@@ -1,53 +1,58 @@
 //! Recognising the reply to a sync request, on whichever shard it is published.
 
-use ringmq_model::{CallId, Message, Outcome, ShardSet};
+use ringmq_codec::PropertyId;
+use ringmq_model::{CallId, Message, MessageRef, Outcome, ShardSet};
 
 use super::SyncRequests;
-use super::tables::{DeviceRequest, RequestTables, Watch};
+use super::tables::{DeviceRequest, RequestTables};
 use crate::context::ShardContext;
-use crate::ids::{ConnectionKey, FenceId};
-use crate::link::{LinkMessage, ReplyProbe, RequestMessage};
+use crate::fence::{Fence, Needs};
+use crate::ids::ConnectionKey;
+use crate::link::{ReplyKind, ReplyProbe, RequestMessage};
 use crate::message::RoutedMessage;
 
 impl RequestTables {
-    /// Has the other shards show this one what is published on the response topic, if a client
-    /// there may reply. They do so from the returned fence on.
-    pub(super) fn watch(&mut self, pending: &DeviceRequest, context: &mut ShardContext) -> FenceId {
-        let Some(topic) = watched_topic(pending, context) else { return FenceId::default() };
-        if let Some(watch) = self.watches.get_mut(topic) {
-            watch.request_count += 1;
-            return watch.visible_by;
+    /// Has the other shards show this one what may be a reply, if a client there may reply. They do
+    /// so from the returned fence on.
+    pub(super) fn watch(&mut self, pending: &DeviceRequest, context: &mut ShardContext) -> Fence {
+        let mut unseen = Needs::NOTHING;
+        for &kind in watched_kinds(pending, context) {
+            let visible_by = self.watches.add(kind, pending.response_topic(), context);
+            if !context.fences.has_passed(visible_by) {
+                unseen |= visible_by.needs;
+            }
         }
-        context.links.broadcast(|| LinkMessage::Request(RequestMessage::Watch(topic.into(), true)));
-        let visible_by = context.fences.open();
-        self.watches.insert(topic.into(), Watch { request_count: 1, visible_by });
-        visible_by
+        context.fences.here(unseen)
     }
 
     pub(super) fn unwatch(&mut self, pending: &DeviceRequest, context: &mut ShardContext) {
-        let Some(topic) = watched_topic(pending, context) else { return };
-        let Some(watch) = self.watches.get_mut(topic) else { return };
-        watch.request_count -= 1;
-        if watch.request_count == 0 {
-            self.watches.remove(topic);
-            context
-                .links
-                .broadcast(|| LinkMessage::Request(RequestMessage::Watch(topic.into(), false)));
+        for &kind in watched_kinds(pending, context) {
+            self.watches.remove(kind, pending.response_topic(), context);
         }
     }
 }
 
-fn watched_topic<'a>(pending: &'a DeviceRequest, context: &ShardContext) -> Option<&'a [u8]> {
-    (!context.links.peers.is_empty() && pending.is_open_to_all()).then(|| pending.response_topic())
+fn watched_kinds(pending: &DeviceRequest, context: &ShardContext) -> &'static [ReplyKind] {
+    if context.is_alone() { &[] } else { pending.open_kinds() }
 }
 
 impl SyncRequests<'_> {
     /// Looks at a message that was published on this shard. It is routed as usual in any case.
+    /// `may_be_correlated` is false if it is known to have no Correlation Data.
     #[inline(always)]
-    pub fn observe_reply(&mut self, routed: &mut RoutedMessage<'_>, watchers: ShardSet) {
-        if self.requests.awaits_replies() || !watchers.is_empty() {
-            self.match_reply(routed, watchers);
+    pub fn observe_reply(&mut self, routed: &mut RoutedMessage<'_>, may_be_correlated: bool) {
+        if may_be_correlated || self.requests.awaits_replies() || self.requests.watches.has_remote()
+        {
+            self.match_reply(routed);
         }
+    }
+
+    fn watchers(&mut self, message: &MessageRef<'_>) -> ShardSet {
+        let kind = match message.properties.bytes(PropertyId::CorrelationData) {
+            Some(_) => ReplyKind::Correlated,
+            None => ReplyKind::InOrder,
+        };
+        self.requests.watches.watchers(kind, message.topic, self.context)
     }
 
     /// Whether a resent message would answer, by order alone, a request that went out on this very
@@ -60,12 +65,13 @@ impl SyncRequests<'_> {
     }
 
     #[inline(never)]
-    fn match_reply(&mut self, routed: &mut RoutedMessage<'_>, watchers: ShardSet) {
+    fn match_reply(&mut self, routed: &mut RoutedMessage<'_>) {
         if let Some(call) = self.requests.find_own(&routed.message, routed.publisher.client_hash) {
             return self.complete(call, routed.owned().clone());
         }
         let oldest =
             self.requests.find_open(&routed.message).map(|call| (call, self.context.shard));
+        let watchers = self.watchers(&routed.message);
         if oldest.is_some() || !watchers.is_empty() {
             let message = routed.owned().clone();
             self.move_probe(ReplyProbe { message, remaining: watchers, oldest });
@@ -90,8 +96,7 @@ impl SyncRequests<'_> {
                     return self.complete(call, probe.message);
                 }
                 // Another reply came first, so look again.
-                let remaining =
-                    self.routes.watchers(probe.message.view().topic) | self.context.shard.into();
+                let remaining = self.watchers(&probe.message.view()) | self.context.shard.into();
                 self.continue_probe(ReplyProbe { remaining, oldest: None, ..probe });
             }
             (Some(shard), _) | (None, Some((_, shard))) => {

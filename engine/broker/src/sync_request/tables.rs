@@ -3,7 +3,7 @@
 use std::hash::Hash;
 use std::sync::Arc;
 
-use ahash::{AHashMap, RandomState};
+use ahash::RandomState;
 use hashbrown::hash_table::{HashTable, OccupiedEntry};
 use ringmq_codec::{PropertyId, QoS, Value};
 use ringmq_model::{
@@ -12,7 +12,10 @@ use ringmq_model::{
 };
 use smallvec::SmallVec;
 
-use crate::ids::{ClientHash, ConnectionKey, FenceId};
+use super::watches::Watches;
+use crate::fence::Fence;
+use crate::ids::{ClientHash, ConnectionKey};
+use crate::link::ReplyKind;
 
 /// A request on its caller's shard.
 pub struct Dispatch {
@@ -40,8 +43,8 @@ pub struct DeviceRequest {
     pub is_v5: bool,
     pub qos: QoS,
     pub subscription_ids: SmallVec<[u32; 2]>,
-    /// Every shard watches the response topic once this is handled.
-    pub visible_by: FenceId,
+    /// From then on, a reply on any shard reaches this one.
+    pub visible_by: Fence,
     pub progress: Progress,
     /// Its caller is gone, and it only keeps its place for a late MQTT 3 reply.
     pub is_placeholder: bool,
@@ -69,6 +72,15 @@ impl DeviceRequest {
     pub fn is_open_to_all(&self) -> bool {
         self.request.client_id.is_none()
             && (self.is_v5 || self.request.mqtt3_responder == Mqtt3Responder::Any)
+    }
+
+    /// The kinds of reply that may be published on another shard.
+    pub fn open_kinds(&self) -> &'static [ReplyKind] {
+        match (self.is_open_to_all(), self.is_v5) {
+            (false, _) => &[],
+            (true, true) => &[ReplyKind::Correlated],
+            (true, false) => &[ReplyKind::Correlated, ReplyKind::InOrder],
+        }
     }
 
     /// All that its reply can be recognised by.
@@ -149,18 +161,13 @@ impl<'a> Awaited<'a> {
     }
 }
 
-pub struct Watch {
-    pub request_count: usize,
-    pub visible_by: FenceId,
-}
-
 #[derive(Default)]
 pub struct RequestTables {
     pub(super) dispatches: CallMap<Dispatch>,
     pub(super) at_devices: CallMap<DeviceRequest>,
     pub(super) awaits: CallMap<(ShardId, Arc<SyncRequest>)>,
     pub(super) awaited: Index<CallId>,
-    pub(super) watches: AHashMap<Box<[u8]>, Watch>,
+    pub(super) watches: Watches,
     /// Requests that were sent, with their device, by response topic and [`ReplyKey`].
     answerable: Index<(CallId, ClientHash)>,
     /// Placeholders, by response topic and device.

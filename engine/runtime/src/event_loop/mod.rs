@@ -126,6 +126,9 @@ impl EventLoop {
         self.local.0.timers.set_clocks(clocks);
         self.shard.handle_time(clocks);
         self.refresh_access();
+        if self.shard.awaits_own_batch() {
+            self.handle_mail();
+        }
         self.handle_events();
         self.wait_for_more_publishes();
         self.run_slice();
@@ -181,6 +184,9 @@ impl EventLoop {
                 Mail::Batch(from, batch) => {
                     self.gather.record_mail();
                     self.shard.handle_batch(from, batch);
+                    if self.shard.is_turn_spent() {
+                        break;
+                    }
                 }
                 Mail::Store(event) => self.shard.handle_store(event),
                 Mail::Accepted(accepted) => {
@@ -254,6 +260,11 @@ impl EventLoop {
             Effect::PauseReading(connection) => sockets.ring.pause(sockets.socket_of(connection)),
             Effect::ResumeReading(connection) => sockets.ring.resume(sockets.socket_of(connection)),
             Effect::Batch(to, batch) => self.mailer.post(to, Mail::Batch(id, batch)),
+            Effect::OrderedBatches(batches) => {
+                // Only the pushes happen under the lock. The receivers are woken afterwards.
+                let _order = self.shared.common_order.lock().expect("no holder panics");
+                batches.into_iter().for_each(|(to, it)| self.mailer.post(to, Mail::Batch(id, it)));
+            }
             Effect::Commit(commit) => self.shared.store.submit(id, commit),
             Effect::Answer(call, outcome) => self.local.0.calls.answer(call, outcome),
         }

@@ -13,11 +13,13 @@ pub use waits::WaitReason;
 
 use super::FilterList;
 use super::aliases::{InboundAliases, OutboundAliases};
+use super::group_tickets::GroupTickets;
+use super::pause_allowance::PublisherAllowance;
 use crate::connect_request::ConnectRequest;
 use crate::context::ShardContext;
 use crate::effect::Effect;
-use crate::ids::{ConnectionKey, FenceId, Stage};
-use crate::publish_order::PublishOrder;
+use crate::fence::{Fence, Needs};
+use crate::ids::ConnectionKey;
 
 pub struct Connection {
     pub key: ConnectionKey,
@@ -28,23 +30,23 @@ pub struct Connection {
     pub input: FrameReader,
     /// A packet that is partly handled. The connection waits for a fence meanwhile.
     pub unfinished_filters: Option<Box<FilterList>>,
-    pub order: PublishOrder,
-    /// Pages of retained messages that were asked for, and how many of those came in this turn.
-    pub pages_asked: u8,
-    pub pages_served: u8,
+    /// How many QoS 1 and 2 messages may be unacknowledged.
+    pub window: u16,
 
     pub(super) id: ConnectionId,
     pub(super) identity: Identity,
-    /// How many QoS 1 and 2 messages may be unacknowledged.
-    pub(super) window: u16,
     pub(super) packet_size_max: u32,
     pub(super) wants_reason_strings: bool,
     pub(super) inbound_aliases: Option<Box<InboundAliases>>,
     pub(super) last_heard: ListeningTime,
     /// When the publishes so far would have been sent at the highest rate allowed, in microseconds.
     pub(super) rate_clock: u64,
+    pub(super) allowance: PublisherAllowance,
+    pub(super) tickets: GroupTickets,
 
     waits: waits::Waits,
+    /// Its part of [`ShardContext::input_bytes`].
+    input_bytes: u32,
     is_socket_paused: bool,
     output: WireBuffer,
     outbound_aliases: Option<Box<OutboundAliases>>,
@@ -63,7 +65,7 @@ pub enum Phase {
 }
 
 struct PendingAck {
-    fence: FenceId,
+    fence: Fence,
     kind: AckKind,
     id: PacketId,
     code: ReasonCode,
@@ -86,9 +88,6 @@ impl Connection {
             phase: Phase::Open,
             input: FrameReader::default(),
             unfinished_filters: None,
-            order: PublishOrder::default(),
-            pages_asked: 0,
-            pages_served: 0,
             id,
             identity,
             window: request.receive_maximum.min(settings.max_inflight.get()),
@@ -97,7 +96,10 @@ impl Connection {
             inbound_aliases: None,
             last_heard: context.clocks.listening,
             rate_clock: 0,
+            allowance: PublisherAllowance::default(),
+            tickets: GroupTickets::default(),
             waits: waits::Waits::default(),
+            input_bytes: 0,
             is_socket_paused: false,
             output: WireBuffer::default(),
             outbound_aliases: (alias_count > 0)
@@ -112,6 +114,20 @@ impl Connection {
         if let Some(at) = self.identity.expires_at_ms() {
             context.timers.set_token_end(WallTime(at), self.key.session, is_watched);
         }
+    }
+
+    /// After a read. Returns whether it holds more than its share of an input memory that is used up.
+    #[inline]
+    pub fn hoards_input(&mut self, context: &mut ShardContext) -> bool {
+        let aliases = self.inbound_aliases.as_ref().map_or(0, |aliases| aliases.bytes());
+        let held = self.input.unread().len() + aliases;
+        let before = std::mem::replace(&mut self.input_bytes, held as u32) as usize;
+        context.input_bytes = context.input_bytes + held - before;
+        held > before
+            && context.input_bytes > context.limits.input_bytes
+            && held > context.limits.input_bytes / context.connection_count
+            // It is the broker that keeps it waiting, and the socket stops soon.
+            && !self.is_waiting()
     }
 
     /// After a read: stops or resumes the socket. Returns whether the connection has nothing left to do.
@@ -177,22 +193,23 @@ impl Connection {
         context.memory.charge(tail.len() - before);
     }
 
-    /// Acknowledgements leave in the order given. One that `follows_sync` waits until all that
-    /// the shard has done so far is handled everywhere and stored.
+    /// Acknowledgements leave in the order given, each once its `needs` hold.
     #[inline]
     pub(super) fn acknowledge(
         &mut self,
         kind: AckKind,
         id: PacketId,
         code: ReasonCode,
-        follows_sync: bool,
+        needs: Needs,
         context: &mut ShardContext,
     ) {
-        let fence = match self.acks.back() {
-            _ if follows_sync => self.wake_at(Stage::Synced, context),
-            Some(earlier) => earlier.fence,
-            None => return self.write_ack(kind, id, code, context),
-        };
+        if needs.is_nothing() && self.acks.is_empty() {
+            return self.write_ack(kind, id, code, context);
+        }
+        // The wake for the one before it will often do.
+        let earlier =
+            self.acks.back().map(|ack| ack.fence).filter(|it| *it == context.fences.here(needs));
+        let fence = earlier.unwrap_or_else(|| self.wake_at(needs, context));
         self.acks.push_back(PendingAck { fence, kind, id, code });
     }
 
@@ -220,14 +237,12 @@ impl Connection {
 
     /// Writes the acknowledgements that are due. Returns whether its packets can be read on.
     pub fn wake(&mut self, context: &mut ShardContext) -> bool {
-        while let Some(ack) =
-            self.acks.pop_front_if(|ack| context.fences.has_passed(Stage::Synced, ack.fence))
-        {
+        let ack_count = self.acks.len();
+        while let Some(ack) = self.acks.pop_front_if(|ack| context.fences.has_passed(ack.fence)) {
             self.write_ack(ack.kind, ack.id, ack.code, context);
         }
-        self.pages_asked = self.pages_asked.saturating_sub(std::mem::take(&mut self.pages_served));
         self.mark_dirty(context);
-        let has_waited = self.review_waits(context);
+        let has_waited = self.review_waits(self.acks.len() < ack_count, context);
         if has_waited {
             // The silence was the broker's doing.
             self.last_heard = context.clocks.listening;
@@ -263,6 +278,7 @@ impl Connection {
     /// All that is still to be written before the close.
     pub(super) fn take_last_output(&mut self, context: &mut ShardContext) -> WireBuffer {
         context.memory.refund(self.unsent_bytes());
+        context.input_bytes -= self.input_bytes as usize;
         std::mem::take(&mut self.output)
     }
 }
