@@ -12,6 +12,7 @@ fn run_all(seeds: Range<u64>) {
     let mut coverage = Coverage::default();
     seeds.for_each(|seed| coverage += &run(seed).coverage);
     for case in [
+        "bystanders passed a held disk",
         "owed: QoS 0",
         "owed: QoS 1",
         "owed: QoS 2",

@@ -19,6 +19,8 @@ const PER_BYTE: Cost = Cost { loads: 600, allocations: 5, allocated_bytes: 1000 
 const ITEM_BYTES: usize = 16;
 /// Pays for the tables and buffers of a new shard or connection.
 const START_BYTES: usize = 256;
+/// Pays for the batches of a turn, which under the smallest limits handles one entry of a packet.
+const TURN_BYTES: usize = 4;
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Cost {
@@ -143,7 +145,7 @@ impl Meter {
     pub fn assert_in_proportion<'a>(&self, shards: impl Iterator<Item = &'a Shard>) {
         assert!(self.spent.loads > 0, "no loads were counted: build from within fuzz/");
         let counted: u64 = shards.map(|shard| self.traffic_of(shard)).sum();
-        let bytes = counted + (self.bytes + self.turns) as u64;
+        let bytes = counted + (self.bytes + self.turns * TURN_BYTES) as u64;
         for (name, spent, per_byte) in [
             ("loads", self.spent.loads, PER_BYTE.loads),
             ("allocations", self.spent.allocations, PER_BYTE.allocations),

@@ -109,7 +109,7 @@ impl Run {
                 self.call(home, Call::Sync);
             }
             Step::DeleteRetained(topic) => {
-                let shard = ShardId::RETAINED_SHARD;
+                let shard = self.machine.setup().topology.home_of_topic(topic.0.as_bytes());
                 self.machine.call_shard(shard, |it| it.delete_retained(topic.0.as_bytes()));
                 self.call(shard, Call::Sync);
             }
@@ -171,11 +171,15 @@ impl Run {
             client_ids.iter().for_each(|client_id| assert!(shard.kick(client_id)));
         });
         self.assert_all_ends();
-        for (gauge, value) in self.machine.gauges().iter() {
-            assert!(value == 0 || gauge == Gauge::Retained, "{gauge:?} is left at {value}");
-        }
+        // A group's backlog outlives its members for a while.
         self.move_clocks(|it| it.skip(LONG_WAIT));
         self.settle();
+        let gauges = self.machine.gauges();
+        for (gauge, value) in gauges.iter() {
+            let is_retained =
+                gauges[Gauge::Retained] > 0 && matches!(gauge, Gauge::Retained | Gauge::StateBytes);
+            assert!(value == 0 || is_retained, "{gauge:?} is left at {value}");
+        }
         assert!(self.shards().all(Shard::is_vacant), "a shard still holds something");
         assert_eq!(self.machine.disk.recover(false).queues, [], "queues are left in the store");
         self.stop();

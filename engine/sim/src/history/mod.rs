@@ -87,7 +87,7 @@ pub struct ConnectionRecord {
     pub will_delay_seconds: u32,
     /// This and the events are indices into [`History::copies`].
     pub will: Option<usize>,
-    pub events: [usize; 2],
+    pub events: [Option<usize>; 2],
 }
 
 /// One subscription. Subscribing again makes another.
@@ -278,6 +278,11 @@ impl History {
         self.copies.len() - 1
     }
 
+    /// For a socket that no client of the history has opened.
+    pub fn add_stranger(&mut self) {
+        self.connections.push(ConnectionRecord { client: usize::MAX, ..Default::default() });
+    }
+
     pub fn message_of(&self, copy: usize) -> &Message {
         &self.messages[self.copies[copy].message]
     }
@@ -294,7 +299,7 @@ impl History {
             let is_blamed =
                 matches!(connection.disconnect_reason, Some("protocol_error" | "frame_error"));
             assert!(!is_blamed, "connection #{index} was closed for a fault that it did not make");
-            let [connected, disconnected] = connection.events.map(Some);
+            let [connected, disconnected] = connection.events;
             for (copy, cause) in [
                 (connected, connection.opened),
                 (disconnected, connection.closed),

@@ -67,7 +67,7 @@ impl History {
             let event: serde_json::Value = serde_json::from_str(&publish.payload).expect("JSON");
             let connection =
                 &self.connections[event["sockport"].as_u64().expect("a port") as usize];
-            return Some(connection.events[usize::from(publish.topic.ends_with("/disconnected"))]);
+            return connection.events[usize::from(publish.topic.ends_with("/disconnected"))];
         }
         (!publish.payload.is_empty()).then(|| copy_with(publish.payload.as_bytes()))
     }

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use ringmq_codec::RetainHandling;
-use ringmq_model::ShardId;
 
 use super::{History, Kind, Message, Route, SessionRecord, copy_with};
 use crate::{Machine, Moment};
@@ -13,7 +12,9 @@ impl History {
         let retained = self.messages.iter().filter(|message| message.retain);
         let topics: BTreeSet<_> = retained.map(|message| message.topic.clone()).collect();
         for topic in &topics {
-            let kept = machine[ShardId::RETAINED_SHARD].retained().get(topic.as_bytes());
+            let kept = machine[machine.setup().topology.home_of_topic(topic.as_bytes())]
+                .retained()
+                .get(topic.as_bytes());
             let kept = kept.map(|kept| copy_with(kept.message.view().payload));
             self.check_kept(topic, kept, now);
             let checked = self

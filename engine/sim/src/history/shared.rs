@@ -1,9 +1,14 @@
-//! Shared subscriptions: each message goes to one member, and to another only if the first ended.
+//! Shared subscriptions: each message goes to one member, and to another only if the first left.
 
 use ringmq_codec::QoS;
+use ringmq_model::{Counter, SharedStrategy};
 
 use super::{Filter, History, Kind, Message, Receipt, Route, SessionRecord, Subscription};
 use crate::{Machine, Moment, Publication};
+
+fn is_hashed(machine: &Machine) -> bool {
+    machine.setup().settings.shared_subscription_strategy == SharedStrategy::HashClientid
+}
 
 impl History {
     pub(super) fn check_share(
@@ -89,6 +94,8 @@ impl History {
         now: Moment,
         machine: &Machine,
     ) -> bool {
+        // To keep its order, a QoS 0 message waits in the group's queue, and is dropped if that is full.
+        let may_overflow = is_hashed(machine) && machine.counters()[Counter::DroppedQueueFull] > 0;
         let may_lose = |(session, subscription): (&SessionRecord, &Subscription)| {
             let was_in_memory = session.expiry_seconds == 0
                 && self.power_cuts.iter().any(|&cut| cut > sent.max(session.began));
@@ -97,6 +104,7 @@ impl History {
                 || match self.owed_qos(message, subscription.options.qos) {
                     QoS::AtMostOnce => {
                         !self.is_stable(group, now)
+                            || may_overflow
                             || self.may_have_missed_qos_0(session, sent, machine)
                     }
                     // Once sent, it goes to no other member [MQTT-4.8.2-5].
@@ -117,20 +125,15 @@ impl History {
         let may_go_again = |receipt: &Receipt| {
             let session = &self.sessions[receipt.session];
             let is_kept = receipt.qos == QoS::ExactlyOnce && session.expiry_seconds > 0;
-            (receipt.qos == QoS::AtLeastOnce && session.is_over) || (has_lost_power && !is_kept)
+            let has_left = self.connections[receipt.connection].closed.is_some();
+            (receipt.qos == QoS::AtLeastOnce && has_left) || (has_lost_power && !is_kept)
         };
         for (index, later) in receipts.iter().enumerate() {
             for earlier in &receipts[..index] {
-                let is_resend = earlier.session == later.session
-                    && earlier.connection != later.connection
-                    && earlier.qos == QoS::AtLeastOnce;
                 let is_publishers_resend =
                     earlier.copy != later.copy && message.qos == QoS::AtLeastOnce;
                 assert!(
-                    is_resend
-                        || is_publishers_resend
-                        || may_go_again(earlier)
-                        || may_go_again(later),
+                    is_publishers_resend || may_go_again(earlier) || may_go_again(later),
                     "a group got {message:?} twice: {earlier:?} and {later:?}"
                 );
             }
@@ -154,10 +157,9 @@ impl History {
         group: Filter,
         machine: &Machine,
     ) -> bool {
-        let strategy = machine.setup().settings.shared_subscription_strategy;
-        let Some(own) = receipts.first().filter(|_| {
-            strategy == ringmq_model::SharedStrategy::HashClientid && message.kind != Kind::Event
-        }) else {
+        let Some(own) =
+            receipts.first().filter(|_| is_hashed(machine) && message.kind != Kind::Event)
+        else {
             return false;
         };
         let position = |receipt: &Receipt| receipt.copy.map(|copy| self.copies[copy].position);

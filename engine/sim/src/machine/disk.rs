@@ -8,8 +8,10 @@ use ringmq_store::MemoryStore;
 
 #[derive(Default)]
 pub struct Disk {
-    /// Nothing is synced or read meanwhile.
+    /// Nothing is synced meanwhile. Reading goes on.
     pub is_held: bool,
+    /// With all that was submitted.
+    applied: MemoryStore,
     synced: MemoryStore,
     /// In the order of submission.
     unsynced: VecDeque<(ShardId, Commit)>,
@@ -36,21 +38,28 @@ impl Disk {
     /// Syncs the oldest `count` commits. Returns whether there were any.
     pub fn sync(&mut self, count: usize) -> bool {
         let count = if self.is_held { 0 } else { count.min(self.unsynced.len()) };
+        self.report_sizes();
         for (shard, commit) in self.unsynced.drain(..count) {
             commit.changes.iter().for_each(|change| self.synced.apply(change));
-            self.fetches.extend(commit.fetches.into_iter().map(|fetch| (shard, fetch)));
             self.events[shard.index()].push_back(StoreEvent::Synced(commit.number));
         }
         count > 0
     }
 
-    /// Answers the oldest `count` fetches whose commits are synced. Returns whether there were any.
+    /// Answers the oldest `count` fetches. Returns whether there were any.
     pub fn read(&mut self, count: usize) -> bool {
-        let count = if self.is_held { 0 } else { count.min(self.fetches.len()) };
+        let count = count.min(self.fetches.len());
+        self.report_sizes();
         for (shard, fetch) in self.fetches.drain(..count) {
-            self.events[shard.index()].push_back(self.synced.fetch(&fetch));
+            self.events[shard.index()].push_back(self.applied.fetch(&fetch));
         }
         count > 0
+    }
+
+    fn report_sizes(&mut self) {
+        for size in self.applied.take_queue_sizes() {
+            self.events.iter_mut().for_each(|it| it.push_back(StoreEvent::QueueSize(size.clone())));
+        }
     }
 
     pub fn is_full(&self) -> bool {
@@ -63,7 +72,9 @@ impl Disk {
         }
     }
 
-    pub(super) fn submit(&mut self, from: ShardId, commit: Commit) {
+    pub(super) fn submit(&mut self, from: ShardId, mut commit: Commit) {
+        commit.changes.iter().for_each(|change| self.applied.apply(change));
+        self.fetches.extend(commit.fetches.drain(..).map(|fetch| (from, fetch)));
         self.unsynced.push_back((from, commit));
     }
 
@@ -73,6 +84,8 @@ impl Disk {
         self.sync(kept_count);
         self.unsynced.clear();
         self.fetches.clear();
+        self.applied = self.synced.clone();
+        self.applied.mark_sizes_reported();
         self.events = (0..shard_count).map(|_| VecDeque::new()).collect();
     }
 }

@@ -63,6 +63,8 @@ struct ShardHost {
     connections: Slab<SocketId>,
     /// By the shard that sends.
     links: Vec<Link>,
+    /// The senders of the waiting batches that are in the common order, in that order.
+    common_order: VecDeque<ShardId>,
     /// `None` is a hang-up.
     calls: VecDeque<(CallId, Option<Call>)>,
     is_stalled: bool,
@@ -70,9 +72,19 @@ struct ShardHost {
     idle_turns: usize,
 }
 
+impl ShardHost {
+    /// Whether the next batch from a shard may be handled now.
+    fn may_take_batch(&self, from: ShardId) -> bool {
+        let link = &self.links[from.index()];
+        let is_next = |&(_, is_ordered): &(_, bool)| !is_ordered || self.common_order[0] == from;
+        !link.is_held && link.batches.front().is_some_and(is_next)
+    }
+}
+
 #[derive(Default)]
 struct Link {
-    batches: VecDeque<Batch>,
+    /// Each with whether it is in the common order.
+    batches: VecDeque<(Batch, bool)>,
     is_held: bool,
 }
 
@@ -146,18 +158,23 @@ impl<P: Probe> Machine<P> {
         self.skip(downtime);
         let recovered = self.disk.recover(self.setup.settings.max_mqueue_len.is_some());
         self.probe.note_start(&recovered);
-        let ids = self.shard_ids();
-        let host = |id| ShardHost {
-            shard: self
-                .probe
-                .measure(|| Shard::new(id, self.setup.clone(), &recovered, self.clocks)),
+        let start = |id| Shard::new(id, self.setup.clone(), &recovered, self.clocks);
+        let started = self.shard_ids().map(|id| self.probe.measure(|| start(id)));
+        let (mut shards, introductions): (Vec<_>, Vec<_>) = started.unzip();
+        let introductions = self.probe.measure(|| introductions.into_iter().collect());
+        shards
+            .iter_mut()
+            .for_each(|it| self.probe.measure(|| it.handle_introductions(&introductions)));
+        let host = |shard| ShardHost {
+            shard,
             connections: Slab::new(),
             links: (0..shard_count).map(|_| Link::default()).collect(),
+            common_order: VecDeque::new(),
             calls: VecDeque::new(),
             is_stalled: false,
             idle_turns: 0,
         };
-        self.hosts = ids.map(host).collect();
+        self.hosts = shards.into_iter().map(host).collect();
     }
 
     pub fn setup(&self) -> &Setup {

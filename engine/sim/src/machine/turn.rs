@@ -4,7 +4,7 @@ use std::hash::Hash;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use ringmq_broker::{Effect, Shard};
+use ringmq_broker::{Batch, Effect, Shard};
 use ringmq_codec::WireBuffer;
 use ringmq_model::{ConnectionId, Endpoint, ShardId};
 
@@ -19,7 +19,7 @@ pub enum Input {
     /// Up to this many bytes, with the CONNECT before them or the end after them.
     Read(SocketId, usize),
     Sent(SocketId),
-    /// The next batch from this shard.
+    /// The next batch from this shard, unless one from another is before it in the common order.
     Batch(ShardId),
     /// The store's next event.
     Store,
@@ -39,7 +39,8 @@ impl<P: Probe> Machine<P> {
                 inputs.push(Input::Read(id, usize::MAX));
             }
         }
-        for (from, link) in self.shard_ids().zip(&host.links).filter(|(_, link)| !link.is_held) {
+        for (from, link) in self.shard_ids().zip(&host.links).filter(|it| host.may_take_batch(it.0))
+        {
             inputs.extend(link.batches.iter().map(|_| Input::Batch(from)));
         }
         inputs.extend(self.disk.events[shard.index()].iter().map(|_| Input::Store));
@@ -150,8 +151,12 @@ impl<P: Probe> Machine<P> {
                 }
             }
             Input::Batch(from) => {
-                let batch = host.links[from.index()].batches.pop_front().expect(LISTED);
-                self.call_shard(shard, |it| it.handle_batch(from, batch));
+                if host.may_take_batch(from) {
+                    let (batch, is_ordered) =
+                        host.links[from.index()].batches.pop_front().expect(LISTED);
+                    host.common_order.drain(..usize::from(is_ordered));
+                    self.call_shard(shard, |it| it.handle_batch(from, batch));
+                }
             }
             Input::Store => {
                 let event = self.disk.events[shard.index()].pop_front().expect(LISTED);
@@ -207,7 +212,7 @@ impl<P: Probe> Machine<P> {
             self.probe.note_effect(&effect);
             let is_late = has_sent_batch && matches!(effect, Effect::Commit(_));
             assert!(!is_late, "a commit follows a batch of its own turn");
-            has_sent_batch |= matches!(effect, Effect::Batch(..));
+            has_sent_batch |= matches!(effect, Effect::Batch(..) | Effect::OrderedBatches(_));
             has_effect = true;
             self.carry_out(shard, effect);
         }
@@ -229,10 +234,9 @@ impl<P: Probe> Machine<P> {
                 self.trace(format_args!("  {commit:?}"));
                 self.disk.submit(shard, commit);
             }
-            Effect::Batch(to, batch) => {
-                assert_ne!(to, shard, "a shard sends itself a batch");
-                self.trace(format_args!("  to shard {to}: {batch:?}"));
-                self.hosts[to.index()].links[shard.index()].batches.push_back(batch);
+            Effect::Batch(to, batch) => self.post(shard, to, batch, false),
+            Effect::OrderedBatches(batches) => {
+                batches.into_iter().for_each(|(to, batch)| self.post(shard, to, batch, true))
             }
             Effect::Send(connection, buffer) => {
                 assert!(!buffer.is_empty(), "an empty send");
@@ -259,6 +263,13 @@ impl<P: Probe> Machine<P> {
                 assert!(self.outcomes.insert(id, outcome).is_none(), "{id:?} has two outcomes");
             }
         }
+    }
+
+    fn post(&mut self, from: ShardId, to: ShardId, batch: Batch, is_ordered: bool) {
+        self.trace(format_args!("  to shard {to}, ordered {is_ordered}: {batch:?}"));
+        let host = &mut self.hosts[to.index()];
+        host.links[from.index()].batches.push_back((batch, is_ordered));
+        host.common_order.extend(is_ordered.then_some(from));
     }
 
     fn socket_of(&self, shard: ShardId, connection: ConnectionId) -> SocketId {

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ringmq_broker::Shard;
-use ringmq_codec::PropertyId;
+use ringmq_codec::{AckKind, PropertyId, QoS};
 use ringmq_model::{Call, Mqtt3Responder, ShardId, SyncRequest};
 
 use super::world::{Action, REQUEST_TOPICS};
 use super::{Context, LATE_REPLY_GRACE, Simulation};
 use crate::history::{Kind, Request, Source};
-use crate::{Input, Publication};
+use crate::{Input, Login, Publication, Received};
 
 impl Simulation {
     pub(super) fn act(&mut self, action: Action) {
@@ -62,6 +62,7 @@ impl Simulation {
                 context.history.was_store_full = true;
                 context.machine.disk.set_full(context.random.percent(50));
             }
+            Action::HoldDisk => self.pass_by_held_disk(),
             Action::Stop => context.stop(),
             Action::CutPower => context.cut_power(),
             Action::CutPowerAfterAcks => self.cut_power_after_acks(shard),
@@ -84,7 +85,7 @@ impl Simulation {
     fn cut_power_after_acks(&mut self, shard: ShardId) {
         self.quiet_phase();
         let Self { context, clients } = self;
-        context.machine.stall(context.random.pick(&[shard, ShardId::RETAINED_SHARD]), true);
+        context.machine.stall(shard, true);
         for client in clients {
             if context.random.percent(50) {
                 client.leave(context);
@@ -94,6 +95,44 @@ impl Simulation {
         }
         self.run_ahead();
         self.context.cut_power();
+    }
+
+    /// The clients publish while the disk is held. Two bystanders that store nothing must get through
+    /// meanwhile, and a message that is stored must wait.
+    fn pass_by_held_disk(&mut self) {
+        let Self { context, clients } = self;
+        context.machine.release_all();
+        context.machine.disk.is_held = true;
+        clients.iter_mut().for_each(|client| (0..3).for_each(|_| client.publish(context)));
+        let Context { machine, random, history, .. } = context;
+        (0..2).for_each(|_| history.add_stranger());
+        let [reader, writer] = ["reader", "writer"]
+            .map(|name| machine.join(&Login::new(format!("{name}{}", random.below(100)))));
+        // No filter that starts with a wildcard matches it.
+        const TOPIC: &str = "$bystander/t";
+        machine.subscribe(reader, random.pick(&[TOPIC, "$bystander/+"]), QoS::ExactlyOnce);
+        for qos in [QoS::AtMostOnce, QoS::AtLeastOnce, QoS::ExactlyOnce] {
+            machine.publish(writer, Publication::new(TOPIC, "x".repeat(300)).at(qos));
+            let answers = machine.read(writer);
+            assert_eq!(
+                answers.len(),
+                usize::from(qos.is_acknowledged()),
+                "an answer waits for the disk"
+            );
+            answers
+                .iter()
+                .filter_map(Received::answer)
+                .for_each(|(kind, id)| machine.acknowledge(writer, kind, id));
+            assert_eq!(machine.drain(reader).len(), 1, "a delivery waits for the disk");
+        }
+        assert!(matches!(machine.read(writer)[..], [Received::Ack(AckKind::PubComp, ..)]));
+        machine.publish(
+            writer,
+            Publication::new("$bystander/a/b", "").at(QoS::AtLeastOnce).retained(),
+        );
+        assert_eq!(machine.read(writer), [], "a stored message does not wait for the disk");
+        [reader, writer].into_iter().for_each(|socket| machine[socket].hang_up());
+        history.coverage.note("bystanders passed a held disk");
     }
 
     /// A client acknowledges, or a device replies, perhaps through another client.

@@ -83,10 +83,10 @@ impl Simulation {
             Client::new(index, profile)
         };
         let clients = (0..2 + (seed % 7) as usize).map(client).collect();
-        Self {
-            context: Context { machine, history: History::default(), random, workload },
-            clients,
-        }
+        let mut history = History::default();
+        // A full queue refuses as a full store does.
+        history.was_store_full = machine.setup().settings.max_mqueue_size.is_some();
+        Self { context: Context { machine, history, random, workload }, clients }
     }
 
     fn run(&mut self) {
@@ -148,7 +148,17 @@ impl Simulation {
             assert!(is_drained, "a queue has not drained: {info:?}");
         }
         assert_eq!(machine.gauges()[Gauge::Connections], self.clients.len() as u64);
-        assert_eq!(machine.gauges()[Gauge::QueuedBytes], 0, "bytes are still counted as queued");
+        let mut has_backlog = false;
+        for shard in machine.shard_ids() {
+            machine[shard].scan_groups(0, usize::MAX, |group| {
+                let is_drained = (group.queue_len, group.inflight_count) == (0, 0);
+                assert!(is_drained || group.ends_in.is_some(), "{group:?} has not drained");
+                has_backlog |= !is_drained;
+            });
+        }
+        let queued_bytes = machine.gauges()[Gauge::QueuedBytes];
+        assert!(queued_bytes == 0 || has_backlog, "bytes are still counted as queued");
+        self.context.history.coverage.add("shared: outlived its members", has_backlog.into());
         // Credit for QoS 0 traffic returns only when it is asked for.
         let calls: Vec<_> =
             machine.shard_ids().map(|shard| machine.call(shard, Call::Sync)).collect();
@@ -166,8 +176,8 @@ impl Simulation {
         machine.advance(2 * LATE_REPLY_GRACE);
         history.judge_requests(machine);
         history.count_outcomes(machine);
-        for (gauge, value) in machine.gauges().iter().filter(|(gauge, _)| *gauge != Gauge::Retained)
-        {
+        let kept = [Gauge::Retained, Gauge::StateBytes];
+        for (gauge, value) in machine.gauges().iter().filter(|(gauge, _)| !kept.contains(gauge)) {
             assert_eq!(value, 0, "{gauge:?} is left");
         }
         for shard in machine.shard_ids() {
@@ -184,6 +194,7 @@ impl Simulation {
             Counter::DroppedTooLarge,
             Counter::KeepAliveTimeouts,
             Counter::PublishersSlowed,
+            Counter::RefusedQueueFull,
             Counter::RefusedStoreFull,
             Counter::SessionsExpired,
             Counter::SessionsResumed,

@@ -118,6 +118,7 @@ pub enum Action {
     Delay,
     Release,
     FillStore,
+    HoldDisk,
     Stop,
     CutPower,
     CutPowerAfterAcks,
@@ -138,6 +139,9 @@ pub fn pick_setup(random: &mut Random) -> Setup {
             shared_payload_bytes_min: random.pick(&[1, 100, tuning.shared_payload_bytes_min]),
             burst_subscribers_min: random.pick(&[1, 1, 2, tuning.burst_subscribers_min]),
             work_per_read: random.pick(&[1, 100, tuning.work_per_read]),
+            broadcast_sockets_per_turn: random.pick(&[1, tuning.broadcast_sockets_per_turn]),
+            stored_deliveries_per_turn: random.pick(&[1, 2, tuning.stored_deliveries_per_turn]),
+            snapshot_changes_min: random.pick(&[0, 0, 2, tuning.snapshot_changes_min]),
         },
         settings: MqttSettings {
             subscription_message_filter: Switch::Enable,
@@ -150,6 +154,8 @@ pub fn pick_setup(random: &mut Random) -> Setup {
             max_publish_rate: NonZeroU32::new(random.pick(&[10, 0, 0, 0, 0, 0])),
             shared_subscription_strategy: random
                 .pick(&[SharedStrategy::RoundRobin, SharedStrategy::HashClientid]),
+            max_mqueue_size: random.pick(&[Some(ByteSize(4096)), None, None, None]),
+            shared_backlog_grace: Period::seconds(random.pick(&[0, 1, 60])),
             ..settings
         },
         ..default_setup(1)
@@ -226,6 +232,8 @@ pub fn pick_weights(random: &mut Random, workload: &Workload) -> Vec<(Action, us
         (Action::Delay, random.pick(&[0, 5, 20])),
         (Action::Release, random.pick(&[3, 10])),
         (Action::FillStore, random.pick(&[0, 0, 0, 0, 4])),
+        // The history knows nothing of the bystanders, and so not of their events.
+        (Action::HoldDisk, usize::from(workload.events == 0) * random.pick(&[0, 2])),
         (Action::Stop, has_churn * random.pick(&[0, 0, 0, 1])),
         (Action::CutPower, has_churn * random.pick(&[0, 0, 1, 4])),
         (Action::CutPowerAfterAcks, has_churn * random.pick(&[0, 0, 0, 4])),

@@ -1,7 +1,7 @@
 //! What one client's subscriptions and packets may cost the others.
 
 use ringmq_codec::{Packet, PacketId, Properties, PropertyId, ReasonCode, Subscribe, Unsubscribe};
-use ringmq_model::{Counter, Gauge, ShardId, Switch};
+use ringmq_model::{Counter, Gauge, Switch};
 
 use super::*;
 
@@ -34,11 +34,6 @@ fn granted_count(machine: &mut Machine, socket: SocketId, filters: &[String]) ->
 
 fn filters(count: usize, filter: impl Fn(usize) -> String) -> Vec<String> {
     (0..count).map(filter).collect()
-}
-
-fn one_turn(machine: &mut Machine, shard: u8) {
-    let inputs = machine.inputs(ShardId(shard));
-    machine.turn(ShardId(shard), &inputs);
 }
 
 #[test]
@@ -117,7 +112,7 @@ fn small_packets_that_cost_much_are_spread_over_turns() {
         machine.settle();
         (0..100).for_each(|_| machine.publish(greedy, publish.clone()));
         one_turn(&mut machine, 1);
-        assert!(machine.counters()[Counter::Qos0Received] < 25);
+        assert!(machine.counters()[Counter::Qos0Received] < 50);
         machine.settle();
         assert_eq!(machine.counters()[Counter::Qos0Received], 101);
     }

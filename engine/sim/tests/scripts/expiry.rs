@@ -121,9 +121,8 @@ fn a_message_expires_while_it_moves_on_to_another_member() {
         publish_both(&mut machine, &Publication::default().at(QOS_1));
         let second = client(&mut machine, 3, "second");
         machine.subscribe(second, "$share/g/t/#", QOS_1);
-        machine.advance(millis(5000 - u64::from(expiry_seconds) * 1000));
+        machine.advance(millis(5000));
         leave(&mut machine, first);
-        machine.advance(Duration::from_secs(expiry_seconds.into()));
         assert_only_the_long_one_is_left(&machine.drain(second));
     }
 }

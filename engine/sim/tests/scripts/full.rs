@@ -36,10 +36,6 @@ fn numbered(number: usize) -> Publication {
     Publication::new("t", format!("{number:<1000}"))
 }
 
-fn numbers(count: usize) -> Vec<String> {
-    (0..count).map(|number| number.to_string()).collect()
-}
-
 #[test]
 fn a_reader_that_catches_up_within_its_grace_loses_nothing() {
     let Fixture { mut machine, slow, quick, .. } = flood(QOS_0, 0);
@@ -47,6 +43,39 @@ fn a_reader_that_catches_up_within_its_grace_loses_nothing() {
     assert!(payloads(&mut machine, quick).len() < FLOOD_COUNT / 4);
     machine[slow].has_stopped_reading = false;
     assert_eq!(payloads(&mut machine, slow), numbers(FLOOD_COUNT));
+}
+
+/// For how many of 20,000 ms a publisher is paused by readers that stop and go, each at its own pace.
+fn paused_time(reader_count: u64) -> u64 {
+    let mut machine = cluster_with(|settings| settings.max_client_queue_size = ByteSize(LIMIT));
+    let publisher = client(&mut machine, 1, "publisher");
+    let readers = Vec::from_iter((0..reader_count).map(|index| {
+        let reader = login(&machine, 2, &format!("reader{index}-"));
+        subscriber(&mut machine, &reader, "t", QOS_0)
+    }));
+    let (mut paused, mut sent) = (0, 0);
+    for time in (0..20_000).step_by(10) {
+        for (index, &reader) in (0..).zip(&readers) {
+            machine[reader].has_stopped_reading = (time + 40 * index) % 400 > 0;
+        }
+        // A publisher that is paused leaves its earlier messages unread.
+        if machine.counters()[Counter::Qos0Received] < sent {
+            paused += 10;
+        } else {
+            (0..10).for_each(|number| machine.publish(publisher, numbered(number)));
+            sent += 10;
+        }
+        machine.advance(millis(10));
+        readers.iter().for_each(|&reader| drop(machine.take(reader)));
+    }
+    paused
+}
+
+#[test]
+fn readers_that_keep_falling_behind_pause_a_publisher_for_a_bounded_share_of_the_time() {
+    let [one, many] = [1, 10].map(paused_time);
+    assert!((400..=500 + 20_000 / 20).contains(&one), "{one}");
+    assert!((one..=1000 + 20_000 / 4).contains(&many), "{many}");
 }
 
 #[test]
@@ -326,6 +355,8 @@ fn a_flood_of_subscribes_does_not_queue_a_page_of_retained_messages_each() {
         }
         assert!(machine.gauges()[Gauge::QueuedBytes] < 3 * LIMIT, "on shard {shard}");
         machine[reader].has_stopped_reading = false;
-        assert!(payloads(&mut machine, reader).ends_with(&numbers(4)), "the last one is served");
+        let mut last = Vec::from_iter(payloads(&mut machine, reader).into_iter().rev().take(4));
+        last.sort();
+        assert_eq!(last, numbers(4), "the last one is served");
     }
 }

@@ -4,17 +4,24 @@ mod bursts;
 mod cost;
 mod expiry;
 mod full;
+mod groups;
 mod keep_alive;
+mod memory;
+mod queue_limits;
 mod recovery;
 mod requests;
+mod retained;
+mod routing;
 mod shards;
+mod turns;
+mod waits;
 mod wills;
 
 use std::time::Duration;
 
 use ringmq_broker::Setup;
-use ringmq_codec::{QoS, Version};
-use ringmq_model::MqttSettings;
+use ringmq_codec::{QoS, ReasonCode, Version};
+use ringmq_model::{MqttSettings, ShardId};
 use ringmq_sim::{Login, Machine, Publication, Received, SocketId, default_setup};
 
 const QOS_0: QoS = QoS::AtMostOnce;
@@ -54,6 +61,13 @@ fn subscriber(machine: &mut Machine, login: &Login, filter: &str, qos: QoS) -> S
     socket
 }
 
+/// Has the broker stop reading a client that is not on shard 3, until that shard is released.
+fn hold_publisher(machine: &mut Machine, socket: SocketId) {
+    subscriber(machine, &login(machine, 3, "stalled"), "$bulk", QOS_0);
+    machine.stall(ShardId(3), true);
+    (0..2).for_each(|_| machine.publish(socket, Publication::new("$bulk", "x".repeat(600_000))));
+}
+
 fn leave(machine: &mut Machine, socket: SocketId) {
     machine[socket].hang_up();
     machine.settle();
@@ -81,4 +95,23 @@ fn only_publication(machine: &mut Machine, socket: SocketId) -> Publication {
 fn resumes(machine: &mut Machine, login: &Login) -> bool {
     let socket = machine.connect(login);
     matches!(machine.read(socket)[0], Received::ConnAck { session_present: true, .. })
+}
+
+fn numbers(count: usize) -> Vec<String> {
+    (0..count).map(|number| number.to_string()).collect()
+}
+
+/// Publishes at QoS 1, and returns the code of the PUBACK.
+fn code_for(machine: &mut Machine, socket: SocketId, publish: Publication) -> ReasonCode {
+    machine.publish(socket, publish.at(QOS_1));
+    match machine.read(socket)[..] {
+        [Received::Ack(_, _, code)] => code,
+        ref other => panic!("expected a PUBACK, got {other:?}"),
+    }
+}
+
+/// One turn with all that waits for the shard.
+fn one_turn(machine: &mut Machine, shard: u8) {
+    let inputs = machine.inputs(ShardId(shard));
+    machine.turn(ShardId(shard), &inputs);
 }

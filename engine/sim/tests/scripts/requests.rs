@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use ringmq_codec::{Ack, AckKind, Packet, PropertyId, ReasonCode};
 use ringmq_model::{
-    ByteSize, Call, CallId, Gauge, Mqtt3Responder, Outcome, Period, Progress, ShardId, Switch,
-    SyncRequest, Undeliverable,
+    ByteSize, Call, CallId, Counter, Gauge, Mqtt3Responder, Outcome, Period, Progress, ShardId,
+    Switch, SyncRequest, Undeliverable,
 };
 
 use super::*;
@@ -106,13 +106,41 @@ fn any_client_may_reply_with_the_correlation_data_and_subscribers_still_get_the_
 }
 
 #[test]
-fn a_request_is_sent_only_once_every_shard_watches_for_its_reply() {
+fn a_request_waits_only_for_the_shards_that_have_asked_to_be_told_of_it() {
     let (mut machine, _, device) = with_device(|login| login);
+    let other = client(&mut machine, 2, "other");
     machine.stall(ShardId(2), true);
-    ask(&mut machine, request("1", QOS_0));
+    let call = ask(&mut machine, request("1", QOS_0));
+    assert_eq!(payloads(&mut machine, device), ["1"]);
+    machine.release_all();
+    machine.publish(other, answer("1", "before it was told"));
+    assert_eq!(reply_to(&mut machine, call).as_deref(), Some("before it was told"));
+
+    machine.stall(ShardId(2), true);
+    let call = ask(&mut machine, request("2", QOS_0));
     assert_eq!(payloads(&mut machine, device), NOTHING);
     machine.release_all();
-    assert_eq!(payloads(&mut machine, device), ["1"]);
+    assert_eq!(payloads(&mut machine, device), ["2"]);
+    machine.publish(other, answer("2", "after"));
+    assert_eq!(reply_to(&mut machine, call).as_deref(), Some("after"));
+
+    machine.advance(Duration::from_secs(30));
+    machine.stall(ShardId(2), true);
+    ask(&mut machine, request("3", QOS_0));
+    assert_eq!(payloads(&mut machine, device), ["3"]);
+}
+
+#[test]
+fn a_request_that_its_device_answers_takes_two_batches_with_or_without_a_client_id() {
+    for is_named in [false, true] {
+        let (mut machine, login, device) = with_device(|login| login);
+        let before = machine.counters()[Counter::LinkBatches];
+        let client_id = is_named.then(|| login.client_id.into());
+        let call = ask(&mut machine, SyncRequest { client_id, ..request("1", QOS_0) });
+        machine.publish(device, answer("1", "here"));
+        assert_eq!(reply_to(&mut machine, call).as_deref(), Some("here"));
+        assert_eq!(machine.counters()[Counter::LinkBatches] - before, 2);
+    }
 }
 
 #[test]
@@ -182,8 +210,7 @@ fn an_mqtt_3_reply_that_is_resent_does_not_answer_the_next_request() {
 fn a_reply_that_is_still_held_when_its_device_reconnects_reaches_the_caller() {
     let (mut machine, login, device) = with_device(|login| login);
     let call = ask(&mut machine, request("1", QOS_0));
-    machine.stall(ShardId::RETAINED_SHARD, true);
-    machine.publish(device, Publication::new("state", "busy").retained());
+    hold_publisher(&mut machine, device);
     machine.publish(device, answer("1", "held"));
     assert_eq!(reply_to(&mut machine, call), None);
     machine.join(&login);

@@ -37,17 +37,17 @@ fn puback_waits_for_the_subscribers_shard_and_then_for_the_sync() {
 }
 
 #[test]
-fn puback_waits_for_a_shared_message_that_came_back_and_was_sent_on() {
+fn puback_waits_for_the_home_of_a_group_and_then_for_the_sync() {
     let mut machine = machine();
-    let member = login(&machine, 1, "member").lasting(60);
-    let member = subscriber(&mut machine, &member, "$share/g/t", QOS_1);
-    let publisher = client(&mut machine, 2, "publisher");
-    machine.hold_link(ShardId(1), ShardId(2), true);
-    leave(&mut machine, member);
+    let home = machine.setup().topology.home_of_group("$share/g/t");
+    let member = login(&machine, (home.0 + 1) % 4, "member").lasting(60);
+    subscriber(&mut machine, &member, "$share/g/t", QOS_1);
+    let publisher = client(&mut machine, (home.0 + 2) % 4, "publisher");
+    machine.stall(home, true);
     machine.publish(publisher, Publication::new("t", "x").at(QOS_1));
-    machine.settle();
+    assert_eq!(machine.read(publisher), []);
     machine.release_all();
-    machine.stall(ShardId::RETAINED_SHARD, true);
+    machine.disk.is_held = true;
     assert_eq!(machine.read(publisher), []);
     machine.release_all();
     assert!(matches!(machine.read(publisher)[..], [Received::Ack(AckKind::PubAck, ..)]));

@@ -68,7 +68,7 @@ fn a_disconnect_that_is_still_held_at_a_takeover_drops_the_will() {
     let will_owner =
         Login { will: Some(Publication::new("will", "gone")), ..login(&machine, 2, "mortal") };
     let first = machine.join(&will_owner);
-    machine.stall(ringmq_model::ShardId::RETAINED_SHARD, true);
+    hold_publisher(&mut machine, first);
     machine.publish(first, Publication::new("t", "retained").retained());
     machine.publish(first, Publication::new("t", "plain"));
     machine.send(first, &Packet::Disconnect(Notice::default()));

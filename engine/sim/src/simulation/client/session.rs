@@ -98,7 +98,7 @@ impl Client {
             expiry_seconds,
             will_delay_seconds,
             will,
-            events,
+            events: events.map(Some),
             ..ConnectionRecord::default()
         });
         publish.map(|publish| publish.with(PropertyId::WillDelayInterval, will_delay_seconds))
