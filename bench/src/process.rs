@@ -1,5 +1,6 @@
 //! What a process costs.
 
+use std::collections::BTreeMap;
 use std::{fs, time::Duration};
 
 use anyhow::{Context, Result};
@@ -37,16 +38,18 @@ impl Usage {
     }
 }
 
-/// The run time in nanoseconds of each of RingMQ's shard threads. Other brokers have none.
+/// The run time in nanoseconds of each of RingMQ's shards. Other brokers have none.
 pub fn shard_times(pid: u32) -> Vec<u64> {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    threads
-        .filter_map(|thread| {
-            let read = |file| fs::read_to_string(thread.path().join(file)).ok();
-            read("comm").filter(|name| name.starts_with("shard-"))?;
-            field(&read("schedstat")?, 0).ok()
-        })
-        .collect()
+    // A thread that a shard starts has that shard's name.
+    let mut times = BTreeMap::<String, u64>::new();
+    let time = |thread: fs::DirEntry| {
+        let read = |file| fs::read_to_string(thread.path().join(file)).ok();
+        let name = read("comm").filter(|name| name.starts_with("shard-"))?;
+        Some((name, field(&read("schedstat")?, 0).ok()?))
+    };
+    threads.filter_map(time).for_each(|(name, time)| *times.entry(name).or_default() += time);
+    times.into_values().collect()
 }
 
 fn field(text: &str, index: usize) -> Result<u64> {
@@ -71,7 +74,8 @@ mod tests {
     fn only_threads_named_as_shards_have_a_shard_time() {
         let count = || shard_times(std::process::id()).len();
         assert_eq!(count(), 0);
-        let shard = std::thread::Builder::new().name("shard-0".into()).spawn(count).unwrap();
+        let with_helper = move || std::thread::spawn(count).join().unwrap();
+        let shard = std::thread::Builder::new().name("shard-0".into()).spawn(with_helper).unwrap();
         assert_eq!(shard.join().unwrap(), 1);
     }
 }

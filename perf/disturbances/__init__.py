@@ -62,6 +62,7 @@ ALL = [
     Disturbance("retained-search", loops.retained_search),
     Disturbance("reload", loops.reload, RINGMQ, users=2),
     Disturbance("broadcast", loops.broadcast),
+    Disturbance("stored-broadcast", loops.stored_broadcast, RINGMQ),
     Disturbance("passing-expressions", loops.passing_expressions, RINGMQ, EXPRESSIONS),
     Disturbance("bulk-publish", loops.bulk_publish, RINGMQ),
     Disturbance("group-backlog", queues.group_backlog, sync_delay_seconds=queues.BACKLOG_SYNC_SECONDS),

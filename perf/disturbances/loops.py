@@ -13,6 +13,7 @@ from .stage import Stage
 
 WILLS = 10_000
 RETAINED_TOPICS, ALARM_SUBSCRIBERS = 100_000, 3000
+BROADCAST_SESSIONS = 200_000
 RELOAD_SESSIONS = 20_000
 CONNECTIONS_MAX, SPARE_FILES = 100_000, 1000
 EXPRESSIONS, EXPRESSION_PUBLISHERS = 5000, 200
@@ -108,6 +109,18 @@ def broadcast(stage: Stage) -> None:
     with stage.beside_bystander():
         publisher.send(mqtt5.publish("all", bytes(256)) * 10)
         await_each(stage, f"deliveries, of {count * 10:,}", clients * 10, mqtt5.PUBLISH)
+
+
+def stored_broadcast(stage: Stage) -> None:
+    """Five messages are stored for each of many sessions whose clients are away."""
+    greetings = (
+        mqtt5.connect(f"stored-{number}", is_persistent=True) + mqtt5.subscribe(["all"])
+        for number in range(BROADCAST_SESSIONS)
+    )
+    mqtt.require(not crowd.leave_sessions(stage.port, greetings), "a session was refused")
+    publisher = stage.client(mqtt5.connect("publisher"))
+    messages = [mqtt5.publish("all", bytes(256), number) for number in range(5)]
+    timed(stage, f"5 messages to {BROADCAST_SESSIONS:,} stored sessions", lambda: publisher.publish_all(messages))
 
 
 def passing_expressions(stage: Stage) -> None:
