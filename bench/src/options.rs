@@ -22,9 +22,9 @@ const DURATION_MAX: Duration = Duration::from_secs(365 * 24 * 3600);
 pub struct Options {
     /// The load. It sets the defaults of the options under "Load"
     pub shape: Shape,
-    /// The broker's process id, to report its CPU time and memory
-    #[arg(long)]
-    pub pid: Option<u32>,
+    /// The broker's process id, to report its CPU time and memory. Those of several are summed
+    #[arg(long, value_delimiter = ',')]
+    pub pid: Vec<u32>,
     /// Print the report as one line of JSON
     #[arg(long)]
     pub json: bool,
@@ -45,9 +45,12 @@ pub struct Options {
 #[derive(Args)]
 #[command(next_help_heading = "Target")]
 pub struct Target {
-    /// The broker's MQTT listener
-    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:1883")]
-    pub mqtt: String,
+    /// The broker's MQTT listener. Clients take several in turn
+    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',', default_value = "127.0.0.1:1883")]
+    pub mqtt: Vec<String>,
+    /// Other listeners for every client but the publishers
+    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',')]
+    pub subscriber_mqtt: Vec<String>,
     /// What carries MQTT
     #[arg(long, value_enum, default_value_t = Transport::Tcp)]
     pub transport: Transport,

@@ -22,6 +22,17 @@ impl Usage {
             .with_context(|| format!("cannot read the CPU time and memory of process {pid}"))
     }
 
+    /// The sum, unless there are no processes.
+    pub fn of_all(pids: &[u32]) -> Result<Option<Self>> {
+        let all = pids.iter().map(|&pid| Self::of(pid)).collect::<Result<Vec<_>>>()?;
+        Ok(all.into_iter().reduce(|sum, other| Self {
+            cpu_nanoseconds: sum.cpu_nanoseconds + other.cpu_nanoseconds,
+            user_ticks: sum.user_ticks + other.user_ticks,
+            kernel_ticks: sum.kernel_ticks + other.kernel_ticks,
+            resident_bytes: sum.resident_bytes + other.resident_bytes,
+        }))
+    }
+
     fn read(pid: u32) -> Result<Self> {
         let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
         let cpu_clock = ClockId::pid_cpu_clock_id(Pid::from_raw(pid.try_into()?))?;

@@ -52,7 +52,7 @@ pub struct Run<'a> {
 impl<'a> Run<'a> {
     pub fn new(options: &'a Options, parameters: &'a Parameters) -> Result<Self> {
         let name: String = std::iter::repeat_with(fastrand::alphanumeric).take(5).collect();
-        options.pid.map(Usage::of).transpose()?;
+        Usage::of_all(&options.pid)?;
         Ok(Self {
             options,
             parameters,
@@ -105,8 +105,8 @@ impl<'a> Run<'a> {
         Ok(Sample {
             time: self.tally.tick(),
             completed: self.tally.completed,
-            broker: self.options.pid.map(Usage::of).transpose()?,
-            shard_times: self.options.pid.map(process::shard_times).unwrap_or_default(),
+            broker: Usage::of_all(&self.options.pid)?,
+            shard_times: self.options.pid.iter().copied().flat_map(process::shard_times).collect(),
             bench: Usage::of(std::process::id())?,
         })
     }

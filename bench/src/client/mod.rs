@@ -1,5 +1,6 @@
 //! The clients of a run, each under a small number.
 
+mod listeners;
 mod network;
 mod session;
 
@@ -12,6 +13,8 @@ use std::{
 use anyhow::{Result, ensure};
 use ringmq_codec::{FrameReader, Notice, PACKET_SIZE_MAX, Packet, PacketId, QoS, ReasonCode};
 
+use listeners::Listeners;
+pub use listeners::Role;
 pub use network::Endpoint;
 use network::{Hangup, Network};
 use session::{KEEP_ALIVE_SECONDS, Refusal, Session};
@@ -48,7 +51,7 @@ struct Client {
 
 pub struct Clients<'a> {
     target: &'a Target,
-    endpoint: Endpoint,
+    listeners: Listeners,
     network: Network,
     /// `None` for a number that is unused, or whose connection does not speak MQTT.
     clients: Vec<Option<Client>>,
@@ -68,7 +71,7 @@ impl<'a> Clients<'a> {
     pub fn new(target: &'a Target, name: String) -> Result<Self> {
         Ok(Self {
             target,
-            endpoint: Endpoint::mqtt(target)?,
+            listeners: Listeners::new(target)?,
             network: Network::new()?,
             clients: Vec::new(),
             name,
@@ -97,7 +100,7 @@ impl<'a> Clients<'a> {
 
     /// Starts to connect. [`Signal::Ready`] follows.
     pub fn join(&mut self, client: usize, mut profile: Profile) -> Result<()> {
-        self.network.open(client, &mut self.endpoint)?;
+        self.network.open(client, self.listeners.of(client, profile.role))?;
         self.connected += 1;
         self.joined += 1;
         profile.client_id.get_or_insert_with(|| format!("bench{}{}", self.name, self.joined));
@@ -201,7 +204,8 @@ impl<'a> Clients<'a> {
             };
             if session.is_ready() || !is_overload(&error) || !handler.retry(client, tally.now) {
                 let id = session.profile.client_id.unwrap_or_default();
-                return Err(error.context(format!("client {id} of {}", self.target.mqtt)));
+                let listener = &self.listeners.of(client, session.profile.role).name;
+                return Err(error.context(format!("client {id} of {listener}")));
             }
         }
         Ok(())

@@ -23,6 +23,8 @@ const TICKETS: usize = 32;
 
 /// A listener of the broker.
 pub struct Endpoint {
+    /// As it was given.
+    pub name: String,
     address: SocketAddr,
     layers: ClientLayers,
     /// With TLS resumption, each connection number keeps its own tickets, as a device would. A
@@ -37,25 +39,26 @@ impl Endpoint {
         // `localhost` often lists ::1 first, while brokers listen on 127.0.0.1.
         let address = addresses.with_context(context)?.min_by_key(SocketAddr::is_ipv6);
         Ok(Self {
+            name: host_and_port.into(),
             address: address.with_context(context)?,
             layers: ClientLayers::default(),
             resuming: None,
         })
     }
 
-    pub fn mqtt(target: &Target) -> Result<Self> {
+    pub fn mqtt(host_and_port: &str, target: &Target) -> Result<Self> {
         use options::Transport::{Tls, Ws, Wss};
 
-        let mut endpoint = Self::plain(&target.mqtt)?;
+        let mut endpoint = Self::plain(host_and_port)?;
         if let (Tls | Wss, Some(ca_file)) = (target.transport, &target.ca_file) {
-            let host = target.mqtt.rsplit_once(':').map_or("", |(host, _)| host);
+            let host = host_and_port.rsplit_once(':').map_or("", |(host, _)| host);
             let mut tls = TlsClient::load(host.trim_matches(['[', ']']), ca_file, None)?;
             Arc::make_mut(&mut tls.config).resumption = Resumption::disabled();
             endpoint.resuming = target.tls_resumption.then(HashMap::new);
             endpoint.layers.tls = Some(tls);
         }
         if let Ws | Wss = target.transport {
-            endpoint.layers.websocket = Some(format!("ws://{}/mqtt", target.mqtt));
+            endpoint.layers.websocket = Some(format!("ws://{host_and_port}/mqtt"));
         }
         Ok(endpoint)
     }

@@ -6,6 +6,7 @@ use ringmq_codec::{
     Publish, QoS, ReasonCode, SubAck, Subscribe, Version,
 };
 
+use super::Role;
 use crate::options::Target;
 
 const FILTERS_PER_SUBSCRIBE: usize = 100;
@@ -15,6 +16,7 @@ pub const KEEP_ALIVE_SECONDS: u16 = 300;
 /// How a client connects, and what it subscribes to.
 #[derive(Clone, Debug)]
 pub struct Profile {
+    pub role: Role,
     pub version: Version,
     /// One is made up if there is none.
     pub client_id: Option<String>,
@@ -24,9 +26,9 @@ pub struct Profile {
 }
 
 impl Profile {
-    pub fn new(version: Version) -> Self {
+    pub fn new(role: Role, version: Version) -> Self {
         let qos = QoS::AtMostOnce;
-        Self { version, client_id: None, persistent: false, filters: Vec::new(), qos }
+        Self { role, version, client_id: None, persistent: false, filters: Vec::new(), qos }
     }
 }
 

@@ -11,7 +11,7 @@ use super::{
     retained, subscriber,
 };
 use crate::{
-    client::{Clients, Handler, Profile, Signal},
+    client::{Clients, Handler, Profile, Role, Signal},
     options::PAYLOAD_MIN,
     run::{Load, Run},
     schedule::Schedule,
@@ -92,7 +92,7 @@ impl<'a> Flow<'a> {
             subscriber(parameters, filters(parameters, topology, &prefix, index))
         })?;
         let version = parameters.publisher_version;
-        let publishers = run.connect(parameters.publishers, |_| Profile::new(version))?;
+        let publishers = run.connect(parameters.publishers, |_| Profile::new(Role::Publisher, version))?;
 
         let mut properties = message::properties(parameters);
         if topology == Topology::Filtered && !parameters.plain_topics {

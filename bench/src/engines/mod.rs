@@ -16,7 +16,7 @@ use anyhow::Result;
 pub use crowd::{Crowd, Rest};
 
 use crate::{
-    client::Profile,
+    client::{Profile, Role},
     run::Run,
     shapes::{Engine, Parameters},
 };
@@ -40,7 +40,7 @@ pub fn start(run: &mut Run) -> Result<()> {
 
 fn subscriber(parameters: &Parameters, filters: Vec<String>) -> Profile {
     let Parameters { persistent, qos, .. } = *parameters;
-    Profile { filters, persistent, qos, ..Profile::new(parameters.subscriber_version) }
+    Profile { filters, persistent, qos, ..Profile::new(Role::Subscriber, parameters.subscriber_version) }
 }
 
 /// A filter that lies among the run's topics and matches none of them.

@@ -17,7 +17,7 @@ use super::{
     subscriber,
 };
 use crate::{
-    client::{Clients, Endpoint, Handler, Profile, Signal},
+    client::{Clients, Endpoint, Handler, Profile, Role, Signal},
     options::PAYLOAD_MIN,
     run::{Load, Run, Until},
     schedule::Schedule,
@@ -53,7 +53,7 @@ pub fn run(run: &mut Run) -> Result<()> {
     } else {
         run.connect(parameters.publishers, |caller| Profile {
             filters: vec![reply_topic(caller) + &fresh("+")],
-            ..Profile::new(Version::V5)
+            ..Profile::new(Role::Publisher, Version::V5)
         })?
     };
 

@@ -10,7 +10,7 @@ use super::{
     subscriber,
 };
 use crate::{
-    client::{Clients, Handler, Profile, Signal},
+    client::{Clients, Handler, Profile, Role, Signal},
     options::PAYLOAD_MIN,
     run::{Load, Run, Until},
     schedule::Schedule,
@@ -22,7 +22,7 @@ pub fn run(run: &mut Run) -> Result<()> {
     let (parameters, prefix) = (run.parameters, run.prefix.clone());
     let topic = |index: usize| format!("{prefix}/retained/{}/{index}", index / 1000);
     let version = parameters.publisher_version;
-    let publishers = run.connect(parameters.publishers, |_| Profile::new(version))?;
+    let publishers = run.connect(parameters.publishers, |_| Profile::new(Role::Publisher, version))?;
     let mut store = Store {
         payload: vec![b'.'; parameters.payload],
         properties: message::properties(parameters),

@@ -5,7 +5,7 @@ use std::{
     io::{Read, Write},
     net::{SocketAddr, TcpListener, TcpStream},
     ops::ControlFlow,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, atomic::{AtomicUsize, Ordering}},
     thread,
 };
 
@@ -37,6 +37,9 @@ pub struct State {
     /// The client and the retain flag of each PUBLISH so far.
     pub publishes: Vec<(usize, bool)>,
     pub client_ids: BTreeSet<String>,
+    /// The listener at which each SUBSCRIBE so far arrived, and each PUBLISH.
+    pub subscribed_at: BTreeSet<SocketAddr>,
+    pub published_at: BTreeSet<SocketAddr>,
     deliveries: usize,
     held: Vec<u8>,
 }
@@ -48,7 +51,6 @@ pub struct Broker {
 
 impl Broker {
     pub fn start(fault: Fault) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let state = Arc::new(Mutex::new(State {
             fault,
             clients: BTreeMap::new(),
@@ -57,18 +59,30 @@ impl Broker {
             subscribes: Vec::new(),
             publishes: Vec::new(),
             client_ids: BTreeSet::new(),
+            subscribed_at: BTreeSet::new(),
+            published_at: BTreeSet::new(),
             deliveries: 0,
             held: Vec::new(),
         }));
-        let broker = Self { address: listener.local_addr().unwrap(), state: state.clone() };
-        thread::spawn(move || {
-            for (client, stream) in listener.incoming().flatten().enumerate() {
-                let state = state.clone();
-                thread::spawn(move || serve(client, stream, &state));
-            }
-        });
-        broker
+        Self { address: listen(state.clone()), state }
     }
+
+    pub fn add_listener(&self) -> SocketAddr {
+        listen(self.state.clone())
+    }
+}
+
+fn listen(state: Arc<Mutex<State>>) -> SocketAddr {
+    static CLIENT_COUNT: AtomicUsize = AtomicUsize::new(0);
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            let (client, state) = (CLIENT_COUNT.fetch_add(1, Ordering::Relaxed), state.clone());
+            thread::spawn(move || serve(client, stream, &state));
+        }
+    });
+    address
 }
 
 fn serve(client: usize, mut stream: TcpStream, state: &Mutex<State>) {
@@ -101,6 +115,7 @@ impl State {
                 Packet::ConnAck(ConnAck::default())
             }
             Packet::Subscribe(subscribe) => {
+                self.subscribed_at.extend(self.clients[&client].local_addr());
                 self.subscribes
                     .push(subscribe.filters.iter().map(|entry| entry.0.into()).collect());
                 let mut codes = Vec::new();
@@ -118,6 +133,7 @@ impl State {
                 Packet::UnsubAck(SubAck { id: unsubscribe.id, properties, codes })
             }
             Packet::Publish(publish) => {
+                self.published_at.extend(self.clients[&client].local_addr());
                 self.publishes.push((client, publish.retain));
                 self.route(publish);
                 let Some(id) = publish.id else { return };

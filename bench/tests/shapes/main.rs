@@ -94,6 +94,18 @@ fn every_engine_passes_a_correct_broker_and_leaves_nothing_retained() {
     }
 }
 
+#[test]
+fn clients_spread_over_the_listeners_of_their_role() {
+    let broker = Broker::start(Fault::None);
+    let [first, second, third] = [(); 3].map(|()| broker.add_listener());
+    let listeners = format!("--mqtt {first} --subscriber-mqtt {second},{third}");
+    let report = bench_for(1000, &broker, &format!("pipelined --pairs 4 --window 2 {listeners}"));
+    assert_eq!(report["ok"], true, "{report}");
+    let state = broker.state.lock().unwrap();
+    assert_eq!(state.published_at, [broker.address, first].into());
+    assert_eq!(state.subscribed_at, [second, third].into());
+}
+
 /// The entries of each SUBSCRIBE in a run that passes.
 fn subscribes(arguments: &str) -> Vec<Vec<String>> {
     let (report, broker) = bench_with_broker(Fault::None, arguments);
