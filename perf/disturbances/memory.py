@@ -8,7 +8,8 @@ from harness.findings import Finding
 
 from .stage import Stage
 
-SESSIONS, STATE_MEBIBYTES = 60_000, 16
+# Large beside what a fresh broker gains from any traffic, which is its buffers and stays.
+SESSIONS, STATE_MEBIBYTES = 60_000, 64
 RETAINED_MESSAGES, RETAINED_BYTES = 6000, 2**16
 RELEASE_SECONDS_MAX = 5
 
@@ -34,7 +35,7 @@ def new_client_ids(stage: Stage) -> None:
             observe.call(stage.site, "POST", "clients/kickout/bulk", json.dumps(names[start : start + 1000]).encode())
     stage.report(Finding(f"sessions refused, of {SESSIONS:,}", "count", refused))
     limit = STATE_MEBIBYTES * 2**20
-    report_growth(stage, idle_bytes, 2 * limit, limit)
+    report_growth(stage, idle_bytes, 2 * limit, limit / 2)
 
 
 def deleted_retained(stage: Stage) -> None:

@@ -190,6 +190,12 @@ impl ShardContext {
         self.refusals.write(self.now(), counter, refused, cause);
     }
 
+    /// See [`RefusalLog::skip`].
+    #[inline]
+    pub fn skip_refusal(&mut self) -> bool {
+        self.refusals.skip()
+    }
+
     pub fn sent_count(&self) -> u64 {
         SENT.iter().map(|&counter| self.counters[counter]).sum()
     }

@@ -70,6 +70,14 @@ impl RefusalLog {
         }
     }
 
+    /// Passes over a refusal, unless the level `debug` wants a line for each. Returns whether it did.
+    #[inline]
+    pub fn skip(&mut self) -> bool {
+        let may_skip = !tracing::enabled!(tracing::Level::DEBUG);
+        self.skipped_count += u64::from(may_skip);
+        may_skip
+    }
+
     fn is_warning_due(&mut self, now: Timestamp, key: u64) -> bool {
         if now >= self.period_ends {
             self.period_ends = now + PERIOD;

@@ -110,6 +110,12 @@ pub struct Tuning {
     pub snapshot_changes_min: usize,
 }
 
+impl Tuning {
+    pub(crate) fn is_broadcast(&self, subscriber_count: usize) -> bool {
+        subscriber_count > 4 * self.broadcast_sockets_per_turn
+    }
+}
+
 impl Default for Tuning {
     fn default() -> Self {
         Self {

@@ -16,6 +16,7 @@ use crate::session::{EncodedBurst, Queued};
 pub struct Burst {
     /// Only to be compared. No subscription changes while a burst is open.
     audiences: SmallVec<[*const Subscribers; 4]>,
+    is_broadcast: bool,
     qos: QoS,
     packed: Vec<PackedMessage>,
     bytes: Vec<u8>,
@@ -44,9 +45,16 @@ impl Burst {
                 && self.queued_bytes + queued_bytes(routed) <= context.page_bytes())
     }
 
-    pub(super) fn push(&mut self, audiences: &[&Subscribers], routed: &mut RoutedMessage<'_>) {
+    pub(super) fn push(
+        &mut self,
+        audiences: &[&Subscribers],
+        routed: &mut RoutedMessage<'_>,
+        context: &ShardContext,
+    ) {
         if self.is_empty() {
             (self.audiences, self.qos) = (addresses(audiences).collect(), routed.message.qos);
+            let count = audiences.iter().map(|audience| audience.len()).sum();
+            self.is_broadcast = context.setup.tuning.is_broadcast(count);
         }
         self.queued_bytes += queued_bytes(routed);
         self.packed.push(PackedMessage::pack(routed, &mut self.bytes, usize::MAX));
@@ -69,6 +77,10 @@ impl Burst {
         if packets.count() == 0 {
             for packed in &self.packed {
                 packets.append(&packed.unpack(&self.bytes), version, qos, context);
+            }
+            // So many copies would outgrow the spare buffers, and fresh memory is slow to touch.
+            if self.is_broadcast {
+                packets.share(context);
             }
         }
         packets

@@ -50,7 +50,7 @@ impl FanOut<'_> {
                 self.end_burst();
             }
             self.context.work.spend_on_message(count / BURST_DELIVERIES_PER_UNIT, ShardSet::EMPTY);
-            return self.burst.push(audiences, routed);
+            return self.burst.push(audiences, routed, self.context);
         }
         self.end_burst();
         self.context.work.spend_on_message(count, ShardSet::EMPTY);
@@ -191,7 +191,7 @@ impl FanOut<'_> {
         rest.chunk_by(|a, b| a.session == b.session).for_each(|own| visit(self, own));
 
         let ShardContext { dirty, dirty_from_broadcast, setup, .. } = self.context;
-        if largest.len() + rest.len() > 4 * setup.tuning.broadcast_sockets_per_turn {
+        if setup.tuning.is_broadcast(largest.len() + rest.len()) {
             dirty_from_broadcast.extend(dirty.drain(dirty_before..));
         }
     }

@@ -8,7 +8,6 @@ use ringmq_model::{Counter, MessageRef, QueueId};
 
 use super::acknowledgement::ack_kind;
 use super::outbox::{Inflight, Queued, may_be_with_client, packet_id_of};
-use super::slow_reader::QUEUE_FULL;
 use super::{Client, Connected, EncodedBurst, PublishHeader, Session};
 use crate::context::ShardContext;
 use crate::ids::CommitId;
@@ -177,7 +176,7 @@ impl Connected<'_> {
     ) {
         if !delivery.is_paced && !self.make_room(routed.message.size(), context) {
             if !delivery.qos.is_acknowledged() {
-                return self.session.note_loss(QUEUE_FULL, routed.message.topic, context);
+                return self.drop_for_lack_of_room(routed.message.topic, context);
             }
             // It is queued all the same, so that it moves on or is counted when the session ends.
             if context.overflowed.last() != Some(&self.connection.key) {

@@ -13,7 +13,7 @@ use crate::ids::{Publisher, SessionId};
 use crate::link::LinkMessage;
 use crate::timers::Timer;
 
-pub(super) const QUEUE_FULL: Loss =
+const QUEUE_FULL: Loss =
     (Counter::DroppedQueueFull, "dropped a QoS 0 message, as its reader's queue is full");
 
 pub struct Congestion {
@@ -26,6 +26,8 @@ pub struct Congestion {
     timer: Option<Timestamp>,
     /// When the queue may next be searched for expired messages.
     next_pass_at: Timestamp,
+    /// When the log was last offered one of its drops.
+    logged_at: Option<Timestamp>,
 }
 
 impl Session {
@@ -62,6 +64,17 @@ impl Connected<'_> {
         is_in_grace
     }
 
+    /// For a QoS 0 message that found no room. There can be millions a second, and judging one for the
+    /// log costs more than delivering it, so only the first of each millisecond can get a warning.
+    pub(super) fn drop_for_lack_of_room(&mut self, topic: &[u8], context: &mut ShardContext) {
+        let now = context.now();
+        if self.congestion(context).logged_at.replace(now) == Some(now) && context.skip_refusal() {
+            self.session.count_drop(QUEUE_FULL.0, context);
+        } else {
+            self.session.note_loss(QUEUE_FULL, topic, context);
+        }
+    }
+
     fn congestion(&mut self, context: &mut ShardContext) -> &mut Congestion {
         self.connection.mark_dirty(context);
         let (now, whole) = (context.clocks.listening, context.setup.settings.slow_reader_grace.0);
@@ -73,6 +86,7 @@ impl Connected<'_> {
                 is_over_limit: false,
                 timer: None,
                 next_pass_at: context.now(),
+                logged_at: None,
             })
         })
     }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use ringmq_broker::Tuning;
+use ringmq_broker::{Effect, Tuning};
 use ringmq_model::{Counter, Gauge};
+use ringmq_sim::Probe;
 
 use super::*;
 
@@ -32,6 +33,31 @@ fn a_broadcast_is_written_over_several_turns_and_a_bystander_goes_first() {
     assert_eq!(fleet.iter().filter(|&&it| has_message(&mut machine, it)).count(), 10);
     machine.settle();
     assert_eq!(fleet.iter().filter(|&&it| has_message(&mut machine, it)).count(), 90);
+}
+
+/// The memory that the sends have of their own.
+struct CopiedBytes(usize);
+
+impl Probe for CopiedBytes {
+    fn note_effect(&mut self, effect: &Effect) {
+        if let Effect::Send(_, buffer) = effect {
+            self.0 += buffer.capacity();
+        }
+    }
+}
+
+#[test]
+fn a_broadcast_of_small_messages_is_not_copied_for_each_subscriber() {
+    let tuning = Tuning { broadcast_sockets_per_turn: 10, ..Tuning::default() };
+    let mut machine = Machine::with_probe(Setup { tuning, ..default_setup(1) }, CopiedBytes(0));
+    let fleet = Vec::from_iter(numbers(100).into_iter().map(|id| machine.join(&Login::new(id))));
+    fleet.iter().for_each(|&it| machine.subscribe(it, "all", QOS_0));
+    let message = Publication::new("all", "x".repeat(256));
+    (0..10).for_each(|_| machine.publish(fleet[0], message.clone()));
+    machine.probe.0 = 0;
+    fleet.iter().for_each(|&it| assert_eq!(machine.drain(it), vec![message.clone(); 10]));
+    assert!(machine.probe.0 < 256 * fleet.len(), "{} bytes were copied", machine.probe.0);
+    assert_eq!(machine.gauges()[Gauge::QueuedBytes], 0);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Writing a PUBLISH, with as little work as its receiver allows.
 
+use bytes::Bytes;
 use ringmq_codec::{PacketId, PropertyId, Publish, QoS, Version};
 
 use super::Connection;
@@ -25,6 +26,8 @@ pub struct EncodedBurst {
     /// One for each packet. They have no meaning at QoS 0.
     id_offsets: Vec<usize>,
     packet_len_max: usize,
+    /// Set if its receivers all send this one copy.
+    shared: Option<Bytes>,
 }
 
 impl EncodedBurst {
@@ -47,7 +50,16 @@ impl EncodedBurst {
         publish.encode(version, &mut self.bytes);
     }
 
+    /// Spares each receiver a copy, if they all get the same bytes and those are not few.
+    pub fn share(&mut self, context: &ShardContext) {
+        let is_worthwhile = self.bytes.len() >= context.setup.tuning.shared_payload_bytes_min / 8;
+        if is_worthwhile && !self.qos.is_acknowledged() {
+            self.shared = Some(Bytes::copy_from_slice(&self.bytes));
+        }
+    }
+
     pub fn clear(&mut self) {
+        self.shared = None;
         self.bytes.clear();
         self.id_offsets.clear();
         self.packet_len_max = 0;
@@ -95,6 +107,13 @@ impl Connection {
         ids: impl Iterator<Item = PacketId>,
         context: &mut ShardContext,
     ) {
+        context.count_sent(packets.qos, packets.count());
+        if let Some(shared) = &packets.shared {
+            // An output without capacity would count as closed.
+            self.write(context, |out| out.reserve(1));
+            self.output.splice(shared.clone());
+            return context.memory.charge(shared.len());
+        }
         self.write(context, |out| {
             let start = out.len();
             out.extend_from_slice(&packets.bytes);
@@ -102,7 +121,6 @@ impl Connection {
                 set_packet_id(&mut out[start + offset..], id);
             }
         });
-        context.count_sent(packets.qos, packets.count());
     }
 
     /// Copies the encoding that receivers share, and patches it.
