@@ -1,7 +1,7 @@
 # From the repository's root:  docker build -f deploy/Dockerfile -t ringmq .
 # It runs only with a seccomp profile that allows io_uring; see docs/deployment.md.
 
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-bookworm AS build
 WORKDIR /source
 COPY . .
 RUN cargo build --release --locked --package ringmq

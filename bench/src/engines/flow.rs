@@ -92,7 +92,8 @@ impl<'a> Flow<'a> {
             subscriber(parameters, filters(parameters, topology, &prefix, index))
         })?;
         let version = parameters.publisher_version;
-        let publishers = run.connect(parameters.publishers, |_| Profile::new(Role::Publisher, version))?;
+        let publishers =
+            run.connect(parameters.publishers, |_| Profile::new(Role::Publisher, version))?;
 
         let mut properties = message::properties(parameters);
         if topology == Topology::Filtered && !parameters.plain_topics {

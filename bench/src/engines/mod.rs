@@ -40,7 +40,12 @@ pub fn start(run: &mut Run) -> Result<()> {
 
 fn subscriber(parameters: &Parameters, filters: Vec<String>) -> Profile {
     let Parameters { persistent, qos, .. } = *parameters;
-    Profile { filters, persistent, qos, ..Profile::new(Role::Subscriber, parameters.subscriber_version) }
+    Profile {
+        filters,
+        persistent,
+        qos,
+        ..Profile::new(Role::Subscriber, parameters.subscriber_version)
+    }
 }
 
 /// A filter that lies among the run's topics and matches none of them.

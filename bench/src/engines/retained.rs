@@ -22,7 +22,8 @@ pub fn run(run: &mut Run) -> Result<()> {
     let (parameters, prefix) = (run.parameters, run.prefix.clone());
     let topic = |index: usize| format!("{prefix}/retained/{}/{index}", index / 1000);
     let version = parameters.publisher_version;
-    let publishers = run.connect(parameters.publishers, |_| Profile::new(Role::Publisher, version))?;
+    let publishers =
+        run.connect(parameters.publishers, |_| Profile::new(Role::Publisher, version))?;
     let mut store = Store {
         payload: vec![b'.'; parameters.payload],
         properties: message::properties(parameters),

@@ -155,7 +155,7 @@ fn in_lockstep_no_publisher_gets_a_window_ahead_of_another() {
     let (report, broker) =
         bench_with_broker(Fault::None, "pipelined-qos1 --pairs 3 --window 4 --lockstep");
     assert_eq!(report["ok"], true, "{report}");
-    for step in broker.state.lock().unwrap().publishes.chunks_exact(3 * 4) {
+    for step in broker.state.lock().unwrap().publishes.as_chunks::<{ 3 * 4 }>().0 {
         let sent_by = |client| step.iter().filter(|(sender, _)| *sender == client).count();
         assert!(step.iter().all(|(client, _)| sent_by(*client) == 4), "{step:?}");
     }

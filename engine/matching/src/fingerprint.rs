@@ -143,7 +143,7 @@ impl Fingerprinter {
         }
         let mut steps = 0;
         // Each branch begins at the root or at a `+`, and goes on through the topic's own levels.
-        let mut branches = SmallVec::<[_; 16]>::new();
+        let mut branches = SmallVec::<_, 16>::new();
         branches.push((ROOT, 0, Some(topic)));
         while let Some((mut node, start, mut rest)) = branches.pop() {
             for depth in start.. {

@@ -12,7 +12,7 @@ const DEPTH_MAX: usize = 12;
 
 /// The hash of a level with its depth, or of the number of levels.
 type Term = u32;
-pub(crate) type Terms = SmallVec<[Term; DEPTH_MAX + 1]>;
+pub(crate) type Terms = SmallVec<Term, { DEPTH_MAX + 1 }>;
 
 /// Topics are known by their number. Terms may collide, so a caller checks what it is given.
 #[derive(Debug, Default)]

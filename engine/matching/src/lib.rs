@@ -26,7 +26,7 @@ pub use predicate::{Expression, ExpressionError, Facts, PredicateIndex};
 pub use topic_map::{SearchCursor, TopicMap};
 
 /// Short keys lie inline.
-type BytesKey = smallvec::SmallVec<[u8; 24]>;
+type BytesKey = smallvec::SmallVec<u8, 24>;
 
 /// A map that iterates in an order independent of its hash key.
 type BytesMap<T> = indexmap::IndexMap<BytesKey, T, ahash::RandomState>;

@@ -49,7 +49,7 @@ enum Literals {
 #[derive(Debug)]
 struct Node {
     parent: SlabKey,
-    level: SmallVec<[u8; 16]>,
+    level: SmallVec<u8, 16>,
     literals: Literals,
     one_level_child: Option<SlabKey>,
     /// Indexed by [`Ending`].
@@ -129,7 +129,7 @@ impl<T> WildcardTrie<T> {
     pub fn for_each_match<'a>(&'a self, topic: &[u8], mut visit: impl FnMut(&'a T)) -> usize {
         let mut steps = 0;
         // The `+` branches still to walk, each with what is left of the topic there.
-        let mut forks = SmallVec::<[(SlabKey, Option<&[u8]>); 32]>::new();
+        let mut forks = SmallVec::<(SlabKey, Option<&[u8]>), 32>::new();
         let mut next = if is_reserved(topic) {
             let (level, rest) = split_level(topic);
             self.literal_child(ROOT, level).map(|child| (child, rest))

@@ -132,7 +132,7 @@ impl Meters {
         let renew = |until| (until <= now.0).then_some((now + WARNING_INTERVAL).0);
         if self.rejections[reason.index()]
             .silent_until
-            .fetch_update(Relaxed, Relaxed, renew)
+            .try_update(Relaxed, Relaxed, renew)
             .is_ok()
         {
             tracing::warn!("new connections wait: {cause}");

@@ -21,7 +21,7 @@ pub struct Permissions(Option<Arc<Restrictions>>);
 #[derive(Debug)]
 struct Restrictions {
     /// The token's rules, the user's and the patterns, as far as they exist.
-    rule_sets: SmallVec<[Arc<RuleSet>; 3]>,
+    rule_sets: SmallVec<Arc<RuleSet>, 3>,
     names: Names,
 }
 

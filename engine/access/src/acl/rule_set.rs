@@ -44,7 +44,7 @@ impl RuleSet {
 
     /// Merges in each rule that covers the topic or filter.
     pub fn judge(&self, subject: &[u8], names: &Names, verdict: &mut Ranks) {
-        let mut levels = SmallVec::<[&[u8]; 16]>::new();
+        let mut levels = SmallVec::<&[u8], 16>::new();
         self.by_outline.for_each_cover(subject, |bucket| {
             verdict.merge(&bucket.plain);
             if !bucket.named.is_empty() && levels.is_empty() {

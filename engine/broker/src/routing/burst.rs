@@ -15,7 +15,7 @@ use crate::session::{EncodedBurst, Queued};
 #[derive(Default)]
 pub struct Burst {
     /// Only to be compared. No subscription changes while a burst is open.
-    audiences: SmallVec<[*const Subscribers; 4]>,
+    audiences: SmallVec<*const Subscribers, 4>,
     is_broadcast: bool,
     qos: QoS,
     packed: Vec<PackedMessage>,

@@ -83,7 +83,7 @@ impl FanOut<'_> {
         let (matches, mut others) = (routes.matches(&first), Vec::new());
         self.for_each_session(&matches.subscribers, |this, subscriptions| {
             if !this.send_burst(subscriptions, &mut burst) {
-                others.push(SmallVec::<[_; 2]>::from_slice(subscriptions));
+                others.push(SmallVec::<_, 2>::from(subscriptions));
             }
         });
         for mut routed in burst.messages().take_while(|_| !others.is_empty()) {
@@ -134,7 +134,7 @@ impl FanOut<'_> {
             for own in receivers.chunk_by(|a, b| a.session == b.session).rev().take(left) {
                 (kept, left) = (kept - own.len(), left - 1);
                 if !self.deferred.has_ended(own[0].session) {
-                    self.deliver_to_session(&SmallVec::<[_; 2]>::from_iter(own), &mut routed);
+                    self.deliver_to_session(&SmallVec::<_, 2>::from_iter(own), &mut routed);
                 }
             }
             drop(routed);
@@ -174,8 +174,8 @@ impl FanOut<'_> {
     ) {
         let Some(&largest) = audiences.iter().max_by_key(|audience| audience.len()) else { return };
         let smaller = audiences.iter().filter(|&&audience| !std::ptr::eq(audience, largest));
-        let mut rest: SmallVec<[_; 16]> = smaller.flat_map(|audience| audience.iter()).collect();
-        let mut taken = SmallVec::<[usize; 16]>::new();
+        let mut rest: SmallVec<_, 16> = smaller.flat_map(|audience| audience.iter()).collect();
+        let mut taken = SmallVec::<usize, 16>::new();
         taken.extend(rest.iter().filter_map(|it| largest.index_of(it.session)));
         taken.sort_unstable();
         taken.dedup();
@@ -225,7 +225,7 @@ impl FanOut<'_> {
         let client = self.sessions.client_mut(subscriptions[0].session);
         let is_publisher = routed.publisher.is(client.session.client_hash);
         let wanting = subscriptions.iter().filter(|it| !(it.no_local && is_publisher));
-        let ids: SmallVec<[u32; 4]> =
+        let ids: SmallVec<u32, 4> =
             wanting.clone().filter_map(|it| it.identifier.map(u32::from)).collect();
         let merged = wanting.map(|&&it| it).reduce(|merged, other| Subscriber {
             qos: merged.qos.max(other.qos),

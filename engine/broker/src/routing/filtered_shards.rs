@@ -11,7 +11,7 @@ pub struct FilteredShards {
     filter: Fingerprint,
     shards: ShardSet,
     /// For each of the shards in order: its greatest demand, and its subscriptions that are not shared.
-    states: SmallVec<[(Demand, u32); 2]>,
+    states: SmallVec<(Demand, u32), 2>,
 }
 
 impl Keyed for FilteredShards {
@@ -40,7 +40,7 @@ impl FilteredShards {
     pub fn with(mut self, shard: ShardId, state: Option<(Demand, u32)>) -> Option<Self> {
         let index = self.index_of(shard);
         self.states.drain(index..index + usize::from(self.shards.contains(shard)));
-        self.states.insert_many(index, state);
+        self.states.insert_from_slice_copy(index, state.as_slice());
         self.shards.set(shard, state.is_some());
         (!self.shards.is_empty()).then_some(self)
     }

@@ -41,7 +41,7 @@ impl<T: Keyed> FingerprintTable<T> {
 
     #[inline]
     pub fn get(&self, key: Fingerprint) -> Option<&T> {
-        let part = Some(&self.parts[part_of(key)]).filter(|_| !self.is_empty())?;
+        let part = (!self.is_empty()).then(|| &self.parts[part_of(key)])?;
         part.find(hash_of(key), |entry| entry.key() == key)
     }
 

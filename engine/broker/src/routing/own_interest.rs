@@ -69,7 +69,7 @@ impl OwnInterest {
     }
 
     pub fn edit(&mut self, fingerprinter: &Fingerprinter, selector: &Selector<'_>, edit: Edit) {
-        let (filter, mut passed) = (selector.base.as_bytes(), SmallVec::<[_; 4]>::new());
+        let (filter, mut passed) = (selector.base.as_bytes(), SmallVec::<_, 4>::new());
         self.changes.depths = self.changes.depths.union(WildcardDepths::of(filter));
         let filter_node = fingerprinter.of_filter(filter, |node| passed.push(node));
         let last = match &selector.expression {

@@ -210,7 +210,7 @@ impl RemoteInterest {
     ) -> bool {
         let skipped = if is_own_current { ShardSet::EMPTY } else { self.own.into() };
         matches.skipped = skipped;
-        let mut filtered = SmallVec::<[_; 4]>::new();
+        let mut filtered = SmallVec::<_, 4>::new();
         let exists = |node| self.nodes.get(node, skipped).next().is_some();
         let steps = fingerprinter.for_each_match(message.topic, self.depths, exists, |node| {
             self.add_node(node, matches);
@@ -253,10 +253,10 @@ impl RemoteInterest {
         matches: &mut RemoteMatches,
     ) {
         let properties = || message.properties.user_properties();
-        let mut equalities = SmallVec::<[_; 16]>::new();
+        let mut equalities = SmallVec::<_, 16>::new();
         properties().for_each(|(key, value)| equalities.push(fingerprinter.equality(key, value)));
         let facts = LazyCell::new(|| properties().collect::<Facts<'_>>());
-        let (mut pending, mut steps) = (SmallVec::<[_; 16]>::new(), 0);
+        let (mut pending, mut steps) = (SmallVec::<_, 16>::new(), 0);
         filters.iter().for_each(|filter| pending.push(filter.key()));
         while let Some(node) = pending.pop().filter(|_| steps <= EQUALITY_STEPS_MAX) {
             match self.ranges.get(&node) {

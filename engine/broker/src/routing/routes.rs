@@ -21,7 +21,7 @@ use crate::subscriber::{Demand, Demands, Subscriber};
 pub struct Audience {
     pub subscribers: Subscribers,
     /// Sorted.
-    pub groups: SmallVec<[GroupId; 2]>,
+    pub groups: SmallVec<GroupId, 2>,
     demands: Demands,
 }
 
@@ -50,8 +50,8 @@ impl Route {
 #[derive(Default)]
 pub struct Matches<'a> {
     /// A session may be in several of these.
-    pub subscribers: SmallVec<[&'a Subscribers; 4]>,
-    pub groups: SmallVec<[GroupId; 4]>,
+    pub subscribers: SmallVec<&'a Subscribers, 4>,
+    pub groups: SmallVec<GroupId, 4>,
     /// Some subscription matches the topic, whatever its expression says.
     pub has_audience: bool,
     /// `None` if nobody is to get it.
@@ -86,7 +86,7 @@ impl<'a> Matches<'a> {
             self.subscribers.push(&audience.subscribers);
         }
         if !audience.groups.is_empty() {
-            self.groups.extend_from_slice(&audience.groups);
+            self.groups.extend_from_slice_copy(&audience.groups);
         }
     }
 }
@@ -147,7 +147,7 @@ impl Routes {
 
     #[inline]
     pub fn find<'a>(&'a self, message: &MessageRef<'_>, matches: &mut Matches<'a>) {
-        let mut filtered = SmallVec::<[&Route; 4]>::new();
+        let mut filtered = SmallVec::<&Route, 4>::new();
         let steps = self.map.for_each_match(message.topic, |route| {
             matches.add(&route.plain);
             matches.has_audience = true;
@@ -205,11 +205,7 @@ impl Routes {
     }
 
     /// A session's non-shared subscriptions without an expression that match `topic`.
-    pub fn plain_subscriptions(
-        &self,
-        topic: &[u8],
-        session: SessionId,
-    ) -> SmallVec<[Subscriber; 2]> {
+    pub fn plain_subscriptions(&self, topic: &[u8], session: SessionId) -> SmallVec<Subscriber, 2> {
         let mut found = SmallVec::new();
         self.map.for_each_match(topic, |route| {
             found.extend(route.plain.subscribers.get(session).copied())

@@ -17,11 +17,11 @@ use crate::subscriber::Subscriber;
 use crate::timers::Timer;
 
 /// An online session with the subscriptions through which it would get a request.
-type Receiver = (SessionId, SmallVec<[Subscriber; 2]>);
+type Receiver = (SessionId, SmallVec<Subscriber, 2>);
 
 impl SyncRequests<'_> {
     /// Two at most, as that is enough for a conflict.
-    pub(super) fn find_receivers(&self, request: &SyncRequest) -> SmallVec<[Receiver; 2]> {
+    pub(super) fn find_receivers(&self, request: &SyncRequest) -> SmallVec<Receiver, 2> {
         let topic = request.message.view().topic;
         let is_online = |id: &SessionId| self.sessions.is_connected(*id);
         if let Some(client_id) = &request.client_id {
@@ -39,7 +39,7 @@ impl SyncRequests<'_> {
         let online = exact.filter(|subscriber| is_online(&subscriber.session));
         online
             .take(2)
-            .map(|subscriber| (subscriber.session, SmallVec::from_slice(&[*subscriber])))
+            .map(|subscriber| (subscriber.session, SmallVec::from([*subscriber])))
             .collect()
     }
 

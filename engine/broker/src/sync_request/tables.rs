@@ -42,7 +42,7 @@ pub struct DeviceRequest {
     pub connection: ConnectionKey,
     pub is_v5: bool,
     pub qos: QoS,
-    pub subscription_ids: SmallVec<[u32; 2]>,
+    pub subscription_ids: SmallVec<u32, 2>,
     /// From then on, a reply on any shard reaches this one.
     pub visible_by: Fence,
     pub progress: Progress,
@@ -108,7 +108,7 @@ enum ReplyKey<'a> {
 
 /// Items by a key's hash, in the order in which they were added.
 pub struct Index<T> {
-    lists: HashTable<(u64, SmallVec<[T; 1]>)>,
+    lists: HashTable<(u64, SmallVec<T, 1>)>,
     hasher: RandomState,
 }
 
@@ -128,7 +128,7 @@ impl<T: PartialEq> Index<T> {
         self.lists.find(hash, |list| list.0 == hash).map_or(&[], |list| &list.1)
     }
 
-    fn entry(&mut self, key: impl Hash) -> OccupiedEntry<'_, (u64, SmallVec<[T; 1]>)> {
+    fn entry(&mut self, key: impl Hash) -> OccupiedEntry<'_, (u64, SmallVec<T, 1>)> {
         let hash = self.hasher.hash_one(key);
         let entry = self.lists.entry(hash, |list| list.0 == hash, |list| list.0);
         entry.or_insert_with(|| (hash, SmallVec::new()))

@@ -14,7 +14,7 @@ const HANDFUL: usize = 8;
 #[derive(Debug, Default)]
 pub struct Facts<'a> {
     /// Sorted by key, then value, without repeats.
-    pairs: SmallVec<[Pair<'a>; HANDFUL]>,
+    pairs: SmallVec<Pair<'a>, HANDFUL>,
 }
 
 #[derive(Debug)]
@@ -34,7 +34,7 @@ fn compare(left: &[u8], right: &[u8]) -> Ordering {
 impl<'a> FromIterator<(&'a [u8], &'a [u8])> for Facts<'a> {
     #[inline]
     fn from_iter<I: IntoIterator<Item = (&'a [u8], &'a [u8])>>(properties: I) -> Self {
-        let mut pairs = SmallVec::<[Pair; HANDFUL]>::new();
+        let mut pairs = SmallVec::<Pair, HANDFUL>::new();
         for (key, value) in properties {
             pairs.push(Pair { key, value, extremes: OnceCell::new() });
         }

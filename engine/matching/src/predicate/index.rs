@@ -74,7 +74,7 @@ impl<T> PredicateIndex<T> {
     }
 
     pub fn remove(&mut self, expression: &Expression) -> Option<T> {
-        let mut trail = SmallVec::<[_; 4]>::new();
+        let mut trail = SmallVec::<_, 4>::new();
         let mut node = ROOT;
         for step in steps(expression) {
             trail.push((node, step));
@@ -100,7 +100,7 @@ impl<T> PredicateIndex<T> {
     /// Visits the value of each expression that holds, once. Returns the steps taken.
     pub fn for_each_match<'a>(&'a self, facts: &Facts, mut visit: impl FnMut(&'a T)) -> usize {
         let mut steps = 0;
-        let mut pending = SmallVec::<[&SmallMap<Branch>; 32]>::new();
+        let mut pending = SmallVec::<&SmallMap<Branch>, 32>::new();
         let mut next = self.nodes.get(ROOT).and_then(|root| root.branches.as_deref());
         while let Some(branches) = next {
             steps += branches.len().min(facts.len());

@@ -126,7 +126,7 @@ fn expected(version: u8) -> Recovered {
 fn expected_entries(version: u8, queue: u64) -> Vec<Entry> {
     let grouped = |mut entry: Entry| {
         let arrival = Arrival { at: Timestamp(1_800_000_000_004), publisher_hash: 0xDEAD_BEEF };
-        entry.options.arrival = Some(arrival).filter(|_| version >= 3);
+        entry.options.arrival = (version >= 3).then_some(arrival);
         entry
     };
     match queue {
