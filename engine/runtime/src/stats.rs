@@ -130,10 +130,7 @@ impl Meters {
     pub fn note_delay(&self, reason: RejectReason, now: Timestamp, cause: &dyn Display) {
         self.count(reason);
         let renew = |until| (until <= now.0).then_some((now + WARNING_INTERVAL).0);
-        if self.rejections[reason.index()]
-            .silent_until
-            .try_update(Relaxed, Relaxed, renew)
-            .is_ok()
+        if self.rejections[reason.index()].silent_until.try_update(Relaxed, Relaxed, renew).is_ok()
         {
             tracing::warn!("new connections wait: {cause}");
         }
