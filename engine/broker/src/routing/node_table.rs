@@ -44,18 +44,27 @@ impl NodeTable {
         Self { own, parts, announcement_counts: vec![0; shard_count].into() }
     }
 
-    /// The nodes with this fingerprint, except those of `skipped`.
-    #[inline]
-    pub fn get(&self, key: Fingerprint, mut skipped: ShardSet) -> impl Iterator<Item = Node> {
+    /// Visits the nodes with this fingerprint, except those of `skipped`.
+    #[inline(always)]
+    pub fn for_each(&self, key: Fingerprint, mut skipped: ShardSet, mut visit: impl FnMut(Node)) {
         let Part { snapshot, changes } = &self.parts[part_of(key)];
-        let changed =
-            changes.iter_hash(hash_of(key)).map(|it| it.0).filter(move |it| it.key() == key);
-        // A change hides what the snapshot has of the same shard.
-        changed.chain(snapshot.get(key)).filter(move |node| {
-            let is_first = !skipped.contains(node.shard());
-            skipped |= node.shard().into();
-            is_first && !node.is_absent()
-        })
+        for &(node, _) in changes.iter_hash(hash_of(key)) {
+            if node.key() == key && !skipped.contains(node.shard()) {
+                // A change hides what the snapshot has of the same shard.
+                skipped |= node.shard().into();
+                if !node.is_absent() {
+                    visit(node);
+                }
+            }
+        }
+        snapshot.get(key).filter(|node| !skipped.contains(node.shard())).for_each(visit);
+    }
+
+    #[inline]
+    pub fn contains(&self, key: Fingerprint, skipped: ShardSet) -> bool {
+        let mut is_found = false;
+        self.for_each(key, skipped, |_| is_found = true);
+        is_found
     }
 
     /// Takes one announcement of any shard, this one included.

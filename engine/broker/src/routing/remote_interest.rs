@@ -211,7 +211,7 @@ impl RemoteInterest {
         let skipped = if is_own_current { ShardSet::EMPTY } else { self.own.into() };
         matches.skipped = skipped;
         let mut filtered = SmallVec::<_, 4>::new();
-        let exists = |node| self.nodes.get(node, skipped).next().is_some();
+        let exists = |node| self.nodes.contains(node, skipped);
         let steps = fingerprinter.for_each_match(message.topic, self.depths, exists, |node| {
             self.add_node(node, matches);
             if let Some(it) =
@@ -234,7 +234,7 @@ impl RemoteInterest {
     #[inline]
     fn add_node(&self, key: Fingerprint, matches: &mut RemoteMatches) -> bool {
         let mut goes_on = false;
-        self.nodes.get(key, matches.skipped).for_each(|node| {
+        self.nodes.for_each(key, matches.skipped, |node| {
             let NodeState { demand, is_passed, magnitude } = node.state();
             goes_on |= is_passed;
             demand.into_iter().for_each(|demand| matches.targets.add(node.shard(), demand));
