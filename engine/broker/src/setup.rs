@@ -102,18 +102,14 @@ pub struct Tuning {
     pub burst_subscribers_min: usize,
     /// The work that one read may cause before its connection waits for a later turn.
     pub work_per_read: usize,
-    /// A message for over four times this many sockets is written to this many in each turn.
+    /// From this many subscribers on, a message is a *broadcast*.
+    pub broadcast_subscribers_min: usize,
+    /// The sockets to which one turn writes broadcasts.
     pub broadcast_sockets_per_turn: usize,
     /// A message for more stored sessions than this is given to this many in each turn.
     pub stored_deliveries_per_turn: usize,
     /// No more changes than this to one part of the shards' summaries are worth a new snapshot.
     pub snapshot_changes_min: usize,
-}
-
-impl Tuning {
-    pub(crate) fn is_broadcast(&self, subscriber_count: usize) -> bool {
-        subscriber_count > 4 * self.broadcast_sockets_per_turn
-    }
 }
 
 impl Default for Tuning {
@@ -127,7 +123,8 @@ impl Default for Tuning {
             shared_payload_bytes_min: 4 << 10,
             burst_subscribers_min: 16,
             work_per_read: 32 << 10,
-            broadcast_sockets_per_turn: 256,
+            broadcast_subscribers_min: 1024,
+            broadcast_sockets_per_turn: 64,
             stored_deliveries_per_turn: 4096,
             snapshot_changes_min: 48,
         }

@@ -144,8 +144,8 @@ impl Subscribing<'_> {
     }
 
     /// Ends the subscription with this string or an equal expression, or else all expressions on
-    /// this topic filter.
-    pub fn unsubscribe(&mut self, id: SessionId, text: &str) -> ReasonCode {
+    /// this topic filter. Returns `None` if some of those are left for a later turn.
+    pub fn unsubscribe(&mut self, id: SessionId, text: &str) -> Option<ReasonCode> {
         let subscriptions = &self.sessions[id].subscriptions;
         let equal = || {
             let has_expression = text.contains('?') && self.reads_expressions(id);
@@ -155,15 +155,18 @@ impl Subscribing<'_> {
         };
         if let Some(record) = subscriptions.get(text).or_else(equal) {
             self.end_subscription(id, Arc::clone(&record.filter));
-            return ReasonCode::SUCCESS;
+            return Some(ReasonCode::SUCCESS);
         }
         let mut code = ReasonCode::NO_SUBSCRIPTION_EXISTED;
         while let Some(record) = self.sessions[id].subscriptions.first_with_expression_on(text) {
+            if code == ReasonCode::SUCCESS && self.context.work.is_read_spent() {
+                return None;
+            }
             self.context.work.spend_on_filter(&record.filter, self.context.links.peers);
             self.end_subscription(id, Arc::clone(&record.filter));
             code = ReasonCode::SUCCESS;
         }
-        code
+        Some(code)
     }
 
     fn end_subscription(&mut self, id: SessionId, filter: Arc<str>) {
@@ -182,7 +185,33 @@ impl Subscribing<'_> {
         }
     }
 
-    /// Puts them back.
+    /// Like [`Self::suspend`], for a session that is ending. If it has many subscriptions, those
+    /// that are not shared are left to [`Self::continue_endings`].
+    pub fn begin_ending(&mut self, id: SessionId, leaving: Leaving) {
+        if !self.sessions[id].ends_slowly(self.context) {
+            return self.suspend(id, leaving);
+        }
+        for name in Vec::from_iter(self.sessions[id].memberships.keys().cloned()) {
+            self.context.work.spend_on_filter(&name, self.context.links.peers);
+            self.shared_groups().leave(id, &name, leaving == Leaving::ForNow);
+        }
+    }
+
+    /// Takes one turn's share of an ended session's subscriptions out of the routes. Returns its id
+    /// once none is left, and the id may be used again.
+    pub fn continue_endings(&mut self) -> Option<SessionId> {
+        self.context.work.begin_read();
+        while !self.context.work.is_read_spent() {
+            let Some((id, record)) = self.sessions.take_leftover_subscription() else {
+                return self.sessions.free_oldest_place(self.context);
+            };
+            self.context.work.spend_on_filter(&record.filter, self.context.links.peers);
+            self.remove_route(id, &record, Leaving::ForGood);
+        }
+        None
+    }
+
+    /// Puts a suspended session's subscriptions back.
     pub fn resume(&mut self, id: SessionId) {
         if std::mem::replace(&mut self.sessions[id].is_suspended, false) {
             self.for_each_record(id, |this, it| this.add_route(id, &Selector::of_record(it), it));

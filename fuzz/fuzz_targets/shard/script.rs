@@ -241,7 +241,7 @@ impl Limits {
             tuning.shared_payload_bytes_min = 200;
             tuning.burst_subscribers_min = 1;
             tuning.work_per_read = 60;
-            tuning.broadcast_sockets_per_turn = 1;
+            (tuning.broadcast_subscribers_min, tuning.broadcast_sockets_per_turn) = (5, 1);
             tuning.stored_deliveries_per_turn = 1;
             tuning.snapshot_changes_min = 0;
         }

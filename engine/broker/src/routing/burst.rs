@@ -53,8 +53,8 @@ impl Burst {
     ) {
         if self.is_empty() {
             (self.audiences, self.qos) = (addresses(audiences).collect(), routed.message.qos);
-            let count = audiences.iter().map(|audience| audience.len()).sum();
-            self.is_broadcast = context.setup.tuning.is_broadcast(count);
+            let count: usize = audiences.iter().map(|audience| audience.len()).sum();
+            self.is_broadcast = count >= context.setup.tuning.broadcast_subscribers_min;
         }
         self.queued_bytes += queued_bytes(routed);
         self.packed.push(PackedMessage::pack(routed, &mut self.bytes, usize::MAX));

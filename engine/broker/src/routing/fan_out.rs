@@ -191,7 +191,7 @@ impl FanOut<'_> {
         rest.chunk_by(|a, b| a.session == b.session).for_each(|own| visit(self, own));
 
         let ShardContext { dirty, dirty_from_broadcast, setup, .. } = self.context;
-        if setup.tuning.is_broadcast(largest.len() + rest.len()) {
+        if largest.len() + rest.len() >= setup.tuning.broadcast_subscribers_min {
             dirty_from_broadcast.extend(dirty.drain(dirty_before..));
         }
     }

@@ -67,8 +67,7 @@ impl Sessions {
 
     /// Ends an offline session. Its stored queue goes with it, unless that is returned.
     pub fn end(&mut self, id: SessionId, context: &mut ShardContext) -> Option<AbandonedQueue> {
-        let Session { queue, outbox, mut timer, client_hash, state_bytes, .. } = self.remove(id);
-        context.state.replace(state_bytes, 0);
+        let Session { queue, outbox, mut timer, client_hash, .. } = self.remove(id, context);
         context.timers.reset(&mut timer, None, Timer::Session(id));
         let queue = queue?;
         self.note_ended(client_hash, context);
@@ -108,6 +107,11 @@ impl Session {
             self.will = None; // [MQTT-3.14.4-3]
         }
         Ok(())
+    }
+
+    /// Whether taking its subscriptions out of the routes is too much for one turn.
+    pub fn ends_slowly(&self, context: &ShardContext) -> bool {
+        !self.is_suspended && self.subscriptions.bytes() > 4 * context.setup.tuning.work_per_read
     }
 
     pub fn outlives_connection(&self) -> bool {

@@ -54,6 +54,7 @@ use crate::subscriber::{Demand, Subscriber};
 use crate::sys_topics::{is_bridge_state, is_sys_topic};
 
 /// A session, and its connection if it has one.
+#[derive(Default)]
 pub struct Client {
     pub session: Session,
     connection: Option<Connection>,

@@ -38,6 +38,16 @@ impl Subscriptions {
         self.bytes + self.summary.bytes_on(shard_count)
     }
 
+    /// Their memory on their own shard, which also stands for the work of removing them.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn into_records(self) -> impl Iterator<Item = SubscriptionRecord> {
+        let with_expression = self.extras.into_iter().flat_map(|extras| extras.with_expression);
+        self.plain.into_iter().chain(with_expression).map(|entry| *entry.0)
+    }
+
     fn with_expression(&self) -> Option<&BTreeSet<ByFilter>> {
         self.extras.as_ref().map(|extras| &extras.with_expression)
     }

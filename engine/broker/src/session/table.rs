@@ -5,6 +5,7 @@ use std::ops::{Index, IndexMut};
 
 use ahash::AHashMap;
 use hashbrown::HashTable;
+use ringmq_model::storage::SubscriptionRecord;
 use ringmq_model::{ClientInfo, ConnectionId};
 use slab::Slab;
 
@@ -16,12 +17,21 @@ const FORMER_CLIENTS_MAX: usize = 4096;
 /// Longer names are not remembered, which bounds the list's memory.
 const FORMER_NAME_BYTES_MAX: usize = 512;
 
+/// The subscriptions of an ended session that are still in the routes. An empty session keeps its
+/// place meanwhile, so that they lead to no other.
+struct Leftover {
+    id: SessionId,
+    subscriptions: Box<dyn Iterator<Item = SubscriptionRecord>>,
+    state_bytes: usize,
+}
+
 #[derive(Default)]
 pub struct Sessions {
     /// Boxed, so that growing neither stalls the shard nor leaves the old copy resident.
     clients: Slab<Box<Client>>,
     by_client_id: HashTable<SessionId>,
     by_connection: Vec<Option<SessionId>>,
+    leftovers: VecDeque<Leftover>,
     /// The last state of the sessions that ended lately.
     former: VecDeque<ClientInfo>,
     /// Stored sessions that have ended, and that a crash before this commit's sync would bring back.
@@ -30,7 +40,7 @@ pub struct Sessions {
 
 impl Sessions {
     pub fn len(&self) -> usize {
-        self.clients.len()
+        self.by_client_id.len()
     }
 
     pub fn insert(&mut self, session: Session) -> SessionId {
@@ -42,8 +52,12 @@ impl Sessions {
         id
     }
 
-    pub(super) fn remove(&mut self, id: SessionId) -> Session {
-        let client = self.clients.remove(id.0 as usize);
+    pub(super) fn remove(&mut self, id: SessionId, context: &mut ShardContext) -> Session {
+        let ends_slowly = self[id].ends_slowly(context);
+        let mut client = match ends_slowly {
+            true => std::mem::take(&mut self.clients[id.0 as usize]),
+            false => self.clients.remove(id.0 as usize),
+        };
         if let Ok(entry) =
             self.by_client_id.find_entry(client.session.client_hash.0, |other| *other == id)
         {
@@ -57,7 +71,34 @@ impl Sessions {
             let hash = |id: &SessionId| self.clients[id.0 as usize].session.client_hash.0;
             self.by_client_id.shrink_to(self.clients.len() * 2, hash);
         }
+        let state_bytes = client.session.state_bytes;
+        if ends_slowly {
+            let subscriptions = std::mem::take(&mut client.session.subscriptions).into_records();
+            let subscriptions = Box::new(subscriptions);
+            self.leftovers.push_back(Leftover { id, subscriptions, state_bytes });
+        } else {
+            context.state.replace(state_bytes, 0);
+        }
         client.session
+    }
+
+    #[inline]
+    pub fn has_leftovers(&self) -> bool {
+        !self.leftovers.is_empty()
+    }
+
+    /// The next of the session that ended first.
+    pub fn take_leftover_subscription(&mut self) -> Option<(SessionId, SubscriptionRecord)> {
+        let oldest = self.leftovers.front_mut()?;
+        Some((oldest.id, oldest.subscriptions.next()?))
+    }
+
+    /// Comes once that session has no subscription left.
+    pub fn free_oldest_place(&mut self, context: &mut ShardContext) -> Option<SessionId> {
+        let Leftover { id, state_bytes, .. } = self.leftovers.pop_front()?;
+        self.clients.remove(id.0 as usize);
+        context.state.replace(state_bytes, 0);
+        Some(id)
     }
 
     /// The end of a stored session is among the changes of this turn.
@@ -163,7 +204,9 @@ impl Sessions {
         (cursor..self.clients.capacity()).find(|&index| {
             let is_spent = steps >= steps_max.max(1);
             if !is_spent {
-                steps += self.clients.get(index).map_or(1, |client| visit(client));
+                // Only the session that keeps a leftover's place has no id.
+                let client = self.clients.get(index).filter(|it| !it.session.client_id.is_empty());
+                steps += client.map_or(1, |client| visit(client));
             }
             is_spent
         })

@@ -44,7 +44,7 @@ impl Shard {
         } else {
             let is_kicked = reason.name == DisconnectReason::KICKED.name;
             self.subscribing()
-                .suspend(id, if is_kicked { Leaving::ForGood } else { Leaving::ForNow });
+                .begin_ending(id, if is_kicked { Leaving::ForGood } else { Leaving::ForNow });
         }
         self.presence().report_disconnected(id);
         self.review_offline_session(id);
@@ -77,7 +77,7 @@ impl Shard {
     /// The session must be offline.
     pub(super) fn end_session(&mut self, id: SessionId, leaving: Leaving) {
         self.context.work.spend_on_session();
-        self.subscribing().suspend(id, leaving);
+        self.subscribing().begin_ending(id, leaving);
         self.presence().publish_will(id); // [MQTT-3.1.2-8]
         self.deferred.note_ended(id);
         if let Some(queue) = self.sessions.end(id, &mut self.context) {

@@ -50,6 +50,7 @@ impl Shard {
     /// request has ended.
     pub fn is_vacant(&self) -> bool {
         self.sessions.len() == 0
+            && !self.sessions.has_leftovers()
             && self.routes.is_empty()
             && self.groups.is_empty()
             && self.requests.is_empty()

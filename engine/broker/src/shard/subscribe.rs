@@ -17,7 +17,10 @@ impl Shard {
         {
             self.context.work.spend_on_filter(text, self.context.links.peers);
             let result = match list.action {
-                FilterAction::Unsubscribe => Ok(self.subscribing().unsubscribe(id, text)),
+                FilterAction::Unsubscribe => match self.subscribing().unsubscribe(id, text) {
+                    Some(code) => Ok(code),
+                    None => break,
+                },
                 FilterAction::Subscribe { identifier } => {
                     self.subscribing().subscribe(id, text, options, identifier).map(|new| {
                         if let Some(topic) = new {

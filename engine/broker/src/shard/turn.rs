@@ -136,6 +136,11 @@ impl Shard {
         self.close_ended();
         self.resume_overspent();
         self.continue_review();
+        if self.sessions.has_leftovers()
+            && let Some(id) = self.subscribing().continue_endings()
+        {
+            self.deferred.note_ended(id);
+        }
         self.fan_out().continue_deferred();
         self.retained.expire(&mut self.context);
         self.context.memory.free_old_spares(self.context.now());
@@ -164,6 +169,7 @@ impl Shard {
             || (!context.overspent.is_empty() && context.work.has_room_for_overspent())
             || !context.dirty_from_broadcast.is_empty()
             || !self.deferred.is_empty()
+            || self.sessions.has_leftovers()
             || self.review.is_some();
         // The commit goes first, so that the store has each cause before its effects elsewhere.
         let ShardContext { links, commit, counters, effects, .. } = context;

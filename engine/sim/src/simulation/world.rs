@@ -139,6 +139,7 @@ pub fn pick_setup(random: &mut Random) -> Setup {
             shared_payload_bytes_min: random.pick(&[1, 100, tuning.shared_payload_bytes_min]),
             burst_subscribers_min: random.pick(&[1, 1, 2, tuning.burst_subscribers_min]),
             work_per_read: random.pick(&[1, 100, tuning.work_per_read]),
+            broadcast_subscribers_min: random.pick(&[2, tuning.broadcast_subscribers_min]),
             broadcast_sockets_per_turn: random.pick(&[1, tuning.broadcast_sockets_per_turn]),
             stored_deliveries_per_turn: random.pick(&[1, 2, tuning.stored_deliveries_per_turn]),
             snapshot_changes_min: random.pick(&[0, 0, 2, tuning.snapshot_changes_min]),

@@ -60,6 +60,39 @@ fn a_long_subscribe_takes_several_turns_and_keeps_its_place_among_the_packets() 
 }
 
 #[test]
+fn unsubscribing_from_many_expressions_at_once_takes_several_turns() {
+    let mut machine = cluster_with(|it| it.subscription_message_filter = Switch::Enable);
+    let greedy = client(&mut machine, 1, "greedy");
+    let many = filters(5000, |number| format!("t?k={number}"));
+    assert_eq!(granted_count(&mut machine, greedy, &many), 5000);
+    send_unsubscribe(&mut machine, greedy, &["t".into()]);
+    one_turn(&mut machine, 1);
+    assert!((4000..5000).contains(&machine.gauges()[Gauge::Subscriptions]));
+    assert_eq!(machine.read(greedy), [Received::UnsubAck(PacketId::FIRST)]);
+    assert_eq!(machine.gauges()[Gauge::Subscriptions], 0);
+}
+
+#[test]
+fn an_ended_sessions_many_subscriptions_go_over_several_turns_and_reach_no_successor() {
+    let mut machine = machine();
+    let login = login(&machine, 1, "greedy");
+    let greedy = machine.join(&login.clone().lasting(60));
+    assert_eq!(granted_count(&mut machine, greedy, &numbers(10_000)), 10_000);
+    let successor = machine.connect(&Login { clean_start: true, ..login });
+    one_turn(&mut machine, 1);
+    machine.publish(successor, Publication::new("9999", "x"));
+    one_turn(&mut machine, 1);
+    assert!((5000..10_000).contains(&machine.gauges()[Gauge::Subscriptions]));
+    let mut listed = 0;
+    machine[ShardId(1)].scan_clients(0, usize::MAX, |_| listed += 1);
+    assert_eq!((listed, machine.gauges()[Gauge::Sessions]), (1, 1));
+
+    assert!(matches!(machine.read(successor)[..], [Received::ConnAck { .. }]));
+    leave(&mut machine, successor);
+    assert!(machine.shard_ids().all(|shard| machine[shard].is_vacant()));
+}
+
+#[test]
 fn unsubscribing_from_a_topic_filter_leaves_those_that_only_start_like_it() {
     let mut machine = machine();
     let greedy = client(&mut machine, 1, "greedy");

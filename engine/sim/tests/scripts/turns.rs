@@ -19,7 +19,11 @@ fn fleet(machine: &mut Machine, count: usize, filter: &str) -> Vec<SocketId> {
 
 #[test]
 fn a_broadcast_is_written_over_several_turns_and_a_bystander_goes_first() {
-    let tuning = Tuning { broadcast_sockets_per_turn: 10, ..Tuning::default() };
+    let tuning = Tuning {
+        broadcast_subscribers_min: 50,
+        broadcast_sockets_per_turn: 10,
+        ..Tuning::default()
+    };
     let mut machine = Machine::new(Setup { tuning, ..default_setup(1) });
     let fleet = fleet(&mut machine, 100, "all");
     let bystander = subscriber(&mut machine, &Login::new("bystander"), "own", QOS_0);
@@ -48,7 +52,11 @@ impl Probe for CopiedBytes {
 
 #[test]
 fn a_broadcast_of_small_messages_is_not_copied_for_each_subscriber() {
-    let tuning = Tuning { broadcast_sockets_per_turn: 10, ..Tuning::default() };
+    let tuning = Tuning {
+        broadcast_subscribers_min: 50,
+        broadcast_sockets_per_turn: 10,
+        ..Tuning::default()
+    };
     let mut machine = Machine::with_probe(Setup { tuning, ..default_setup(1) }, CopiedBytes(0));
     let fleet = Vec::from_iter(numbers(100).into_iter().map(|id| machine.join(&Login::new(id))));
     fleet.iter().for_each(|&it| machine.subscribe(it, "all", QOS_0));
