@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use ringmq_codec::{PacketId, QoS, SubscriptionOptions};
 
-use crate::{Message, MessageId, QueueId, Retained, Timestamp, WallTime};
+use crate::{Author, Message, MessageId, QueueId, Retained, Timestamp, WallTime};
 
 /// One turn's work of one shard.
 #[derive(Debug, Default)]
@@ -92,6 +92,8 @@ pub enum Owner {
     Group(Arc<str>),
     /// The queue of a session that ended, kept until its shared entries have moved on.
     Nobody,
+    /// A will that a drain holds. Its queue stays empty.
+    Will(HeldWill),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -120,6 +122,24 @@ pub struct WillRecord {
     pub delay_seconds: u32,
     /// The Message Expiry Interval, which runs from publication.
     pub expiry_seconds: Option<u32>,
+}
+
+/// The will of a drained client, apart from its session.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HeldWill {
+    pub author: Author,
+    /// The client proved its user name, and did not only send it.
+    pub is_verified: bool,
+    /// When it is published, unless the client is back.
+    pub due_at: Timestamp,
+    pub will: WillRecord,
+}
+
+impl HeldWill {
+    /// The bytes of its names and its message.
+    pub fn size(&self) -> usize {
+        self.author.size() + self.will.message.size()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

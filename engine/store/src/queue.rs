@@ -73,6 +73,7 @@ impl Queue {
             }
             Owner::Group(name) => name.len(),
             Owner::Nobody => 0,
+            Owner::Will(held) => held.size(),
         };
         let incoming = self.incoming.len() * INCOMING_ID_WEIGHT;
         (QUEUE_WEIGHT + owner + self.subscriptions.weight() + incoming) as u64
@@ -91,7 +92,7 @@ impl Queue {
         let owner = match &self.owner {
             Owner::Session(session) => &session.client_id,
             Owner::Group(name) => name,
-            Owner::Nobody => return None,
+            Owner::Nobody | Owner::Will(_) => return None,
         };
         self.size.is_report_due().then(|| {
             self.size.mark_reported();
@@ -103,7 +104,7 @@ impl Queue {
     pub fn sweepable_from(&self) -> Option<u64> {
         match &self.owner {
             Owner::Session(session) => session.disconnected_at.map(|_| session.unsent_from),
-            Owner::Group(_) | Owner::Nobody => Some(0),
+            Owner::Group(_) | Owner::Nobody | Owner::Will(_) => Some(0),
         }
     }
 

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use ringmq_codec::{PacketId, Properties, QoS, SubscriptionOptions, Version};
 use ringmq_model::storage::{
-    Arrival, DeliveryOptions, Owner, Recipient, SessionRecord, SubscriptionRecord, Unrouted,
-    WillRecord,
+    Arrival, DeliveryOptions, HeldWill, Owner, Recipient, SessionRecord, SubscriptionRecord,
+    Unrouted, WillRecord,
 };
 use ringmq_model::{
     Author, Message, MessageId, MessageRef, QueueId, Retained, Timestamp, WallTime,
@@ -129,6 +129,7 @@ stored_record!(Retained: message, author, published_at);
 stored_record!(Arrival: at, publisher_hash);
 stored_record!(SubscriptionRecord: filter, has_expression, options, identifier);
 stored_record!(WillRecord: message, delay_seconds, expiry_seconds);
+stored_record!(HeldWill: author, is_verified, due_at, will);
 stored_record!(Unrouted: id, message, served);
 stored_record!(
     SessionRecord: client_id, user, expiry_seconds, created_at, disconnected_at, unsent_from,
@@ -243,6 +244,8 @@ impl Stored for Owner {
             Self::Session(session) => put!(out, &0_u8, session),
             Self::Group(name) => put!(out, &1_u8, name),
             Self::Nobody => put!(out, &2_u8),
+            // Since version 3.
+            Self::Will(held) => put!(out, &4_u8, held),
         }
     }
 
@@ -252,6 +255,7 @@ impl Stored for Owner {
             1 => take(input).map(Self::Group),
             2 => Some(Self::Nobody),
             3 => Some(Self::Session(SessionRecord { has_password: true, ..take(input)? })),
+            4 => take(input).map(Self::Will),
             _ => None,
         }
     }

@@ -2,7 +2,7 @@
 
 use ringmq_codec::QoS;
 use ringmq_model::storage::{
-    Change, DeliveryOptions, Entry, Fetch, Owner, SessionRecord, StoreEvent,
+    Change, DeliveryOptions, Entry, Fetch, HeldWill, Owner, SessionRecord, StoreEvent, WillRecord,
 };
 use ringmq_model::{
     Author, Message, MessageId, MessageRef, QueueId, Retained, Timestamp, WallTime,
@@ -12,6 +12,13 @@ pub fn message(topic: &str, payload: &[u8], expires_at: Option<u64>) -> Message 
     let (topic, expires_at) = (topic.as_bytes(), expires_at.map(Timestamp));
     MessageRef { topic, payload, qos: QoS::AtLeastOnce, expires_at, ..Default::default() }
         .to_message()
+}
+
+pub fn held_will() -> HeldWill {
+    let message = message("w", b"gone", None);
+    let will = WillRecord { message, delay_seconds: 30, expiry_seconds: Some(60) };
+    let author = Author { client_id: "pump".into(), username: Some("ada".into()) };
+    HeldWill { author, is_verified: true, due_at: Timestamp(300), will }
 }
 
 pub fn session(disconnected_at: Option<u64>, unsent_from: u64) -> SessionRecord {

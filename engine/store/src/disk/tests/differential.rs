@@ -45,6 +45,7 @@ impl Shards {
             0 => Owner::Nobody,
             1 => Owner::Group("g".into()),
             2 => Owner::Session(SessionRecord { has_password: true, ..session(None, 0) }),
+            3 => Owner::Will(held_will()),
             _ => Owner::Session(session(self.random.bool().then_some(9), self.random.u64(..9))),
         }
     }

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use ringmq_codec::{PacketId, Properties, QoS, RetainHandling, SubscriptionOptions};
 use ringmq_model::storage::{
-    Arrival, DeliveryOptions, Entry, Owner, Recipient, Recovered, RecoveredQueue, SessionRecord,
-    SubscriptionRecord, Unrouted, WillRecord,
+    Arrival, DeliveryOptions, Entry, HeldWill, Owner, Recipient, Recovered, RecoveredQueue,
+    SessionRecord, SubscriptionRecord, Unrouted, WillRecord,
 };
 use ringmq_model::{
     Author, Message, MessageId, MessageRef, QueueId, Retained, Timestamp, WallTime,
@@ -44,12 +44,18 @@ fn full_session(client_id: &str, has_password: bool) -> Owner {
         disconnected_at: Some(Timestamp(1_800_000_000_002)),
         unsent_from: 3,
         reserved_request_ids: 4,
-        will: Some(WillRecord {
-            message: full_message("will"),
-            delay_seconds: 30,
-            expiry_seconds: Some(60),
-        }),
+        will: Some(full_will()),
     })
+}
+
+fn full_will() -> WillRecord {
+    WillRecord { message: full_message("will"), delay_seconds: 30, expiry_seconds: Some(60) }
+}
+
+fn full_held_will(client_id: &str, is_verified: bool) -> Owner {
+    let author = Author { client_id: client_id.into(), username: Some("grace".into()) };
+    let due_at = Timestamp(1_800_000_000_005);
+    Owner::Will(HeldWill { author, is_verified, due_at, will: full_will() })
 }
 
 fn subscriptions() -> Vec<SubscriptionRecord> {
@@ -106,17 +112,21 @@ fn expected(version: u8) -> Recovered {
     let unrouted =
         |id, served| Unrouted { id: MessageId(id), message: full_retained("q2"), served };
     let served = [Recipient::Queue(QueueId(3)), Recipient::Group("g".into()), Recipient::Retained];
+    let mut queues = vec![
+        subscriber(1, "indexed", 2..8),
+        queue(2, Owner::Group("g".into()), 0..2),
+        queue(3, Owner::Nobody, 0..1),
+        queue(4, Owner::Session(session(None, 0)), 0..0),
+        queue(6, full_held_will("indexed", true), 0..0),
+        subscriber(11, "journaled", 1..2),
+        queue(12, Owner::Group("h".into()), 5..6),
+        queue(13, Owner::Nobody, 0..0),
+        queue(16, full_held_will("journaled", false), 0..0),
+    ];
+    queues.retain(|queue| version >= 3 || !matches!(queue.owner, Owner::Will(_)));
     Recovered {
         first_free_id: 311,
-        queues: vec![
-            subscriber(1, "indexed", 2..8),
-            queue(2, Owner::Group("g".into()), 0..2),
-            queue(3, Owner::Nobody, 0..1),
-            queue(4, Owner::Session(session(None, 0)), 0..0),
-            subscriber(11, "journaled", 1..2),
-            queue(12, Owner::Group("h".into()), 5..6),
-            queue(13, Owner::Nobody, 0..0),
-        ],
+        queues,
         retained: vec![retained("indexed", b"1"), retained("journaled", b"2"), full_retained("3")],
         unrouted: vec![unrouted(200, served.into()), unrouted(310, Vec::new())],
         is_full: false,
