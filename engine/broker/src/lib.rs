@@ -15,6 +15,7 @@ mod budget;
 mod commit;
 mod connect_request;
 mod message;
+mod pace;
 mod refusal_log;
 mod selector;
 mod setup;

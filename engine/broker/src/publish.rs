@@ -9,7 +9,7 @@ use ringmq_model::{Author, Counter, MessageRef, ShardId, ShardSet};
 
 use crate::context::ShardContext;
 use crate::fence::Needs;
-use crate::ids::{ClientHash, Publisher, SessionId, Stage};
+use crate::ids::{ClientHash, Publisher, Stage};
 use crate::link::{LinkMessage, RetainedMessage};
 use crate::message::RoutedMessage;
 use crate::retained::RetainedSet;
@@ -231,7 +231,11 @@ impl Publishing<'_> {
     /// later commits store it, a crash could cut those off, so the next start is told to finish its
     /// routing. Returns whether it was, in which case the caller ends the routing.
     #[cold]
-    pub fn begin_once(&mut self, routed: &mut RoutedMessage<'_>, sender: SessionId) -> bool {
+    pub fn begin_once(
+        &mut self,
+        routed: &mut RoutedMessage<'_>,
+        author: impl FnOnce(&Sessions) -> Author,
+    ) -> bool {
         let message = &routed.message;
         let is_spread = !self.context.is_alone()
             || !self.deferred.is_empty()
@@ -239,7 +243,7 @@ impl Publishing<'_> {
         let may_be_cut_off =
             is_spread && (message.retain || self.demand_for(message) > Demand::Volatile);
         if may_be_cut_off {
-            let author = self.sessions[sender].author();
+            let author = author(self.sessions);
             self.context.begin_routing(routed.id, routed.owned().clone(), author);
         }
         may_be_cut_off

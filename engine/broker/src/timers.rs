@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use ringmq_model::{CallId, Clocks, Timestamp, WallTime};
+use ringmq_model::{CallId, Clocks, QueueId, Timestamp, WallTime};
 
 use crate::ids::{ConnectionKey, GroupId, SessionId};
 
@@ -20,6 +20,10 @@ pub enum Timer {
     Watches,
     /// A group's oldest message expires, or its grace ends.
     Group(GroupId),
+    /// The next step of a drain.
+    Drain,
+    /// The end of a drained client's grace.
+    HeldWill(QueueId),
 }
 
 #[derive(Default)]

@@ -67,6 +67,8 @@ metrics!(Counter {
     ClientIdsRefused "connection.refused.client_id_in_use" "Clients refused because another user owns their client id."
     SessionsRefused "connection.refused.store_full" "Clients refused because the store had no room for their session."
     SessionsRefusedMemory "connection.refused.memory_full" "Clients refused for limits.max_state_memory."
+    RefusedDraining "connection.refused.draining" "Clients refused during a drain."
+    Drained "client.drained" "Connections closed by a drain."
     Revoked "client.revoked" "Connections closed because a reload no longer admitted them."
     TokensExpired "client.token_expired" "Connections closed because their token expired."
     Disconnected "client.disconnected" "Connections ended."
@@ -95,6 +97,8 @@ metrics!(Gauge {
     Retained "retained" "Retained messages."
     QueuedBytes "queued_bytes" "Bytes that wait in memory for readers."
     StateBytes "state_bytes" "Bytes of memory that count towards limits.max_state_memory."
+    Draining "draining" "1 from the start of a drain until it is cancelled."
+    HeldWills "held_wills" "Wills that are held for drained clients."
     PendingResponses "sync_request.pending_responses" "Sync requests sent to a device and not yet answered."
 });
 

@@ -4,7 +4,10 @@
 //! among its own messages, and wait for nobody else's.
 
 mod events;
+mod held_wills;
 mod wills;
+
+pub use held_wills::HeldWills;
 
 use crate::publish::Publishing;
 

@@ -30,9 +30,11 @@ pub struct Login {
 
 impl Sessions {
     /// Runs before the client id's old connection is closed, so that a refusal harms no one.
+    /// A client that `has_held_will` was here before, so memory is no reason to keep it out.
     pub fn check_login(
         &self,
         login: &mut Login,
+        has_held_will: bool,
         context: &mut ShardContext,
     ) -> Result<(), Violation> {
         if context.is_stopping {
@@ -61,7 +63,7 @@ impl Sessions {
             (Counter::WillsRefused, denial("the client may not publish to its will topic"))
         } else if is_new_to_store && context.commit.is_full {
             (Counter::SessionsRefused, STORE_FULL)
-        } else if (is_new_to_store || existing.is_none())
+        } else if (is_new_to_store || (existing.is_none() && !has_held_will))
             && !context.state.has_room(is_new_to_store)
         {
             (Counter::SessionsRefusedMemory, MEMORY_FULL)
@@ -120,7 +122,8 @@ impl Sessions {
         let (session_present, properties) = (resumed.is_some(), properties.as_properties());
         let connack = ConnAck { session_present, code: ReasonCode::SUCCESS, properties };
         connection.write(context, |out| connack.encode(request.version, out));
-        // A client that is told of a new session must never be given its old one again.
+        // A client that is told of a new session must never be given its old one again, nor have
+        // its held will published.
         if session.queue.is_some() || may_come_back {
             connection.hold_confirmation(Needs::COMMIT, context);
         }

@@ -1,9 +1,10 @@
 //! The end of a connection, and the end of a session.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use ringmq_codec::{Notice, Packet, PropertyId, ReasonCode, Violation};
-use ringmq_model::storage::Change;
+use ringmq_model::storage::{Change, HeldWill};
 use ringmq_model::{Counter, Disconnection, MqttSettings, QueueId, Timestamp};
 
 use super::{DisconnectReason, Session, Sessions, WaitReason};
@@ -112,6 +113,25 @@ impl Session {
     /// Whether taking its subscriptions out of the routes is too much for one turn.
     pub fn ends_slowly(&self, context: &ShardContext) -> bool {
         !self.is_suspended && self.subscriptions.bytes() > 4 * context.setup.tuning.work_per_read
+    }
+
+    /// Whether the store can hold its will, if it has one. A stored session's is there already.
+    pub fn has_room_for_will(&self, context: &ShardContext) -> bool {
+        self.will.is_none() || self.queue.is_some() || !context.commit.is_full
+    }
+
+    /// Comes just before the end of the connection, which stores the session without its will.
+    pub fn take_will_to_hold(
+        &mut self,
+        grace: Duration,
+        context: &mut ShardContext,
+    ) -> Option<HeldWill> {
+        let will = *self.will.take()?;
+        self.update_size(context);
+        // A Will Delay ends with the session (3.1.3.2.2).
+        let own_delay = Duration::from_secs(will.delay_seconds.min(self.expiry_seconds).into());
+        let due_at = context.now() + grace.max(own_delay);
+        Some(HeldWill { author: self.author(), is_verified: self.owner.is_some(), due_at, will })
     }
 
     pub fn outlives_connection(&self) -> bool {

@@ -42,6 +42,11 @@ impl DisconnectReason {
         "server_shutting_down",
         "the broker is stopping",
     );
+    pub const DRAINED: Self = Self::with_code(
+        ReasonCode::USE_ANOTHER_SERVER,
+        "use_another_server",
+        "the broker is being drained",
+    );
     pub const REVOKED: Self = Self::with_code(
         ReasonCode::NOT_AUTHORIZED,
         "not_authorized",

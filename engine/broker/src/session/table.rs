@@ -34,7 +34,8 @@ pub struct Sessions {
     leftovers: VecDeque<Leftover>,
     /// The last state of the sessions that ended lately.
     former: VecDeque<ClientInfo>,
-    /// Stored sessions that have ended, and that a crash before this commit's sync would bring back.
+    /// Stored sessions and held wills that have ended, and that a crash before this commit's sync
+    /// would bring back.
     ended: AHashMap<ClientHash, CommitId>,
 }
 
@@ -101,8 +102,8 @@ impl Sessions {
         Some(id)
     }
 
-    /// The end of a stored session is among the changes of this turn.
-    pub(super) fn note_ended(&mut self, client: ClientHash, context: &mut ShardContext) {
+    /// The end of a stored session, or of a held will, is among the changes of this turn.
+    pub fn note_ended(&mut self, client: ClientHash, context: &mut ShardContext) {
         // Only when the table would grow, so that the cost is spread.
         if self.ended.len() == self.ended.capacity() {
             self.ended.retain(|_, commit| !context.commit.has_synced(*commit));
@@ -178,6 +179,11 @@ impl Sessions {
             self.by_connection.resize(index + 1, None);
         }
         self.by_connection[index] = session;
+    }
+
+    /// Every connection's id is below this.
+    pub fn connection_id_end(&self) -> usize {
+        self.by_connection.len()
     }
 
     /// Every session's id is below this.

@@ -1,6 +1,7 @@
 //! The steps of a CONNECT (3.1.4).
 
 use ringmq_access::Identity;
+use ringmq_codec::{ReasonCode, Violation};
 use ringmq_model::{ConnectionId, Counter, Endpoint};
 
 use super::Shard;
@@ -23,15 +24,28 @@ impl Shard {
         let permissions = self.context.setup.policy.permissions(&identity, &request.client_id);
         let receive_maximum = request.receive_maximum;
         let mut login = Login { connection, request, identity, permissions, endpoint };
-        if let Err(violation) = self.sessions.check_login(&mut login, &mut self.context) {
+        let held =
+            self.held_wills.find_own(&login.request.client_id, &login.identity, &self.context);
+        if let Err(violation) = self.check_login(&mut login, !held.is_empty()) {
             let connack = login.request.refuse(violation);
             return self.context.effects.push_back(Effect::Close(connection, connack.into()));
         }
+        held.into_iter().for_each(|will| self.drop_held_will(will));
         let resumed = self.take_over(&login);
         let id = self.sessions.connect(login, resumed, &mut self.context);
         self.presence().report_connected(id, receive_maximum);
         self.shared_groups().report_change(id);
         self.sync_requests().resume_requests(id);
+    }
+
+    fn check_login(&mut self, login: &mut Login, has_held_will: bool) -> Result<(), Violation> {
+        if self.drain.is_some() {
+            // Not logged, since a whole fleet keeps trying.
+            self.context.count(Counter::RefusedDraining);
+            let reason = DisconnectReason::DRAINED.detail;
+            return Err(Violation::new(ReasonCode::USE_ANOTHER_SERVER, reason));
+        }
+        self.sessions.check_login(login, has_held_will, &mut self.context)
     }
 
     /// Closes the client id's old connection, and returns its session if that is to be resumed.

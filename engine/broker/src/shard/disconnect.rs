@@ -33,6 +33,7 @@ impl Shard {
     }
 
     pub(super) fn disconnect(&mut self, id: SessionId, reason: DisconnectReason) {
+        self.hold_will_if_drained(id, reason);
         self.sessions.end_congestion(id, &mut self.context);
         if !self.sessions.disconnect(id, reason, &mut self.context) {
             return;
@@ -85,9 +86,14 @@ impl Shard {
         }
     }
 
-    /// Ends a client's connection and its session. Returns whether there was one.
+    /// Ends a client's connection and its session, and publishes its held will. Returns whether
+    /// there was any of these.
     pub fn kick(&mut self, client_id: &str) -> bool {
-        let Some(id) = self.sessions.find(client_id, &self.context) else { return false };
+        let held = self.held_wills.find(client_id, &self.context);
+        held.iter().for_each(|&will| self.publish_held_will(will));
+        let Some(id) = self.sessions.find(client_id, &self.context) else {
+            return !held.is_empty();
+        };
         self.disconnect(id, DisconnectReason::KICKED);
         if let Some(id) = self.sessions.find(client_id, &self.context) {
             self.end_session(id, Leaving::ForGood);

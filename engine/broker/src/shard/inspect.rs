@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ringmq_matching::TopicMap;
 use ringmq_model::{
     ClientInfo, Counter, Counters, Gauge, Gauges, GroupInfo, LargeQueue, Message, MessageRef,
-    Retained, SubscriptionInfo,
+    Retained, ShardId, SubscriptionInfo,
 };
 
 use super::Shard;
@@ -39,6 +39,12 @@ impl Shard {
             (Gauge::Retained, self.retained().len()),
             (Gauge::QueuedBytes, self.context.memory.used()),
             (Gauge::StateBytes, self.context.state.used()),
+            // Gauges are summed over the shards.
+            (
+                Gauge::Draining,
+                (self.drain.is_some() && self.context.shard == ShardId::FIRST).into(),
+            ),
+            (Gauge::HeldWills, self.held_wills.len()),
             (Gauge::PendingResponses, self.requests.pending_count()),
         ] {
             gauges[gauge] = value as u64;

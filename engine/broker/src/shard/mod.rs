@@ -6,6 +6,8 @@
 
 mod connect;
 mod disconnect;
+mod drain;
+mod held_wills;
 mod input;
 mod inspect;
 mod peers;
@@ -17,9 +19,10 @@ mod turn;
 use ringmq_model::storage::{Owner, Recovered};
 use ringmq_model::{Clocks, ShardId};
 
+use self::drain::Drain;
 use self::reload::Review;
 use crate::context::ShardContext;
-use crate::presence::Presence;
+use crate::presence::{HeldWills, Presence};
 use crate::publish::{Loopback, Publishing};
 use crate::queue_limit::{Holder, LargeQueues, QueueLimit};
 use crate::retained::{Replay, RetainedSet};
@@ -44,6 +47,8 @@ pub struct Shard {
     large_queues: LargeQueues,
     /// Set while a reload has not reached every session yet.
     review: Option<Review>,
+    drain: Option<Drain>,
+    held_wills: HeldWills,
     sent_before_turn: u64,
     has_work: bool,
 }
@@ -92,6 +97,8 @@ impl Shard {
             requests: RequestTables::default(),
             large_queues: LargeQueues::default(),
             review: None,
+            drain: None,
+            held_wills: HeldWills::default(),
             sent_before_turn: 0,
             has_work: true,
             context,
@@ -130,6 +137,9 @@ impl Shard {
                 }
                 Owner::Nobody if own == ShardId::FIRST => {
                     self.shared_groups().work_off(queue.id, queue.positions.clone())
+                }
+                Owner::Will(held) if topology.home_of(&held.author.client_id) == own => {
+                    self.held_wills.restore(queue.id, held.clone(), &mut self.context)
                 }
                 _ => {}
             }

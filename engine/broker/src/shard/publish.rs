@@ -123,7 +123,8 @@ impl Shard {
         let is_id_stored = packet_id.is_some_and(|packet_id| {
             qos == QoS::ExactlyOnce && self.sessions[id].note_incoming(packet_id, &mut self.context)
         });
-        let must_finish = is_id_stored && self.publishing().begin_once(routed, id);
+        let must_finish =
+            is_id_stored && self.publishing().begin_once(routed, |sessions| sessions[id].author());
         let outcome = self.publishing().publish(routed, |sessions| sessions[id].author());
         let needs = Needs { commit: outcome.needs.commit | is_id_stored, ..outcome.needs };
         if must_finish {

@@ -43,8 +43,16 @@ impl Shard {
 
     pub fn handle_store(&mut self, event: StoreEvent) {
         match event {
-            StoreEvent::Synced(number) => self.context.commit.handle_synced(number),
-            StoreEvent::Full(is_full) => self.context.commit.is_full = is_full,
+            StoreEvent::Synced(number) => {
+                self.context.commit.handle_synced(number);
+                self.resume_drain();
+            }
+            StoreEvent::Full(is_full) => {
+                self.context.commit.is_full = is_full;
+                if !is_full {
+                    self.begin_drain_pass();
+                }
+            }
             StoreEvent::QueueSize(size) => self.queue_limit().handle_size(size),
             StoreEvent::Page { token, entries, next } => {
                 match self.context.commit.take_reader(token) {
@@ -263,6 +271,8 @@ impl Shard {
                 Some(Timer::DeviceRequest(call)) => self.sync_requests().time_out_at_device(call),
                 Some(Timer::Watches) => self.sync_requests().review_watches(),
                 Some(Timer::Group(id)) => self.shared_groups().handle_timer(id),
+                Some(Timer::Drain) => self.handle_drain_timer(),
+                Some(Timer::HeldWill(id)) => self.publish_held_will(id),
                 None => break,
             }
         }

@@ -2,6 +2,7 @@
 
 mod bursts;
 mod cost;
+mod drain;
 mod expiry;
 mod full;
 mod groups;
