@@ -9,6 +9,7 @@ use ringmq_model::{MqttSettings, ShardId, Timestamp};
 use ringmq_runtime::{HttpService, Local, Stream};
 
 use crate::auth::Authenticator;
+use crate::management::drain::CurrentDrain;
 use crate::memory::ShardMemory;
 use crate::monitoring::{self, Peaks};
 use crate::refusals::RefusalCounts;
@@ -43,6 +44,7 @@ pub struct Gateway {
     pub(crate) live_settings: LiveSettings,
     pub(crate) statistics: Statistics,
     pub(crate) peaks: Peaks,
+    pub(crate) drain: CurrentDrain,
     pub(crate) refusal_counts: RefusalCounts,
     started_at: OnceLock<Timestamp>,
 }
@@ -61,6 +63,7 @@ impl Gateway {
             live_settings,
             statistics: Statistics::default(),
             peaks: Peaks::default(),
+            drain: CurrentDrain::default(),
             refusal_counts: RefusalCounts::default(),
             started_at: OnceLock::new(),
             options,

@@ -9,6 +9,7 @@ use crate::auth::{Access, Role, Scope, login};
 use crate::dashboard;
 use crate::http::{Route, openapi};
 use crate::management::clients::{self, Client, ClientQuery, Story};
+use crate::management::drain::{self, DrainRequest, DrainStatus};
 use crate::management::listing::{Page, Paging};
 use crate::management::node::{self, StatusQuery};
 use crate::management::publish::{self, Publication, Receipt, Rejection};
@@ -29,7 +30,7 @@ const EDIT_SYSTEM: Access = Access::Needs(Role::Administrator, Scope::System);
 
 /// Searched in order, so the busiest come first.
 pub static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
-    let parts = [messaging(), connections(), retained(), monitoring(), system()];
+    let parts = [messaging(), connections(), retained(), monitoring(), draining(), system()];
     parts.into_iter().flatten().chain(dashboard::routes()).collect()
 });
 
@@ -163,7 +164,7 @@ fn monitoring() -> Vec<Route> {
             .gives_text()
             .fails(&[503]),
         Route::new(Method::GET, "/readyz", Access::Open, node::readiness)
-            .summary("Check that the broker is healthy and not stopping")
+            .summary("Check that the broker is healthy, and neither drained nor stopping")
             .gives_text()
             .fails(&[503]),
         Route::new(Method::GET, "/api/v5/status", Access::Open, node::status)
@@ -171,6 +172,24 @@ fn monitoring() -> Vec<Route> {
             .query::<StatusQuery>()
             .gives_text(),
         Route::new(Method::GET, "/status", Access::Open, node::status),
+    ]
+}
+
+fn draining() -> Vec<Route> {
+    vec![
+        Route::new(Method::POST, "/api/v5/drain", EDIT_SYSTEM, drain::start)
+            .summary(
+                "Refuse new MQTT clients, disconnect the others at a pace, and hold their wills",
+            )
+            .takes::<DrainRequest>()
+            .gives::<DrainStatus>(&[200])
+            .fails(&[400]),
+        Route::new(Method::GET, "/api/v5/drain", VIEW_SYSTEM, drain::get)
+            .summary("Show how far a drain has come")
+            .gives::<DrainStatus>(&[200]),
+        Route::new(Method::DELETE, "/api/v5/drain", EDIT_SYSTEM, drain::cancel)
+            .summary("End a drain, and take clients again")
+            .gives::<DrainStatus>(&[200]),
     ]
 }
 

@@ -55,10 +55,14 @@ impl Api {
     }
 
     /// `None` for an answer without a body.
-    pub fn call(&self, (method, path): Call) -> Result<Option<Value>> {
+    pub fn call(&self, call: Call) -> Result<Option<Value>> {
+        self.call_with_body(call, "")
+    }
+
+    pub fn call_with_body(&self, (method, path): Call, body: &str) -> Result<Option<Value>> {
         let url = self.local_url();
         let request = Request::builder().method(method).uri(format!("{url}/api/v5/{path}"));
-        let request = request.header("authorization", &self.authorization).body("")?;
+        let request = request.header("authorization", &self.authorization).body(body)?;
         let response = (self.agent.run(request))
             .map_err(|error| anyhow!("cannot reach {url}: {}", why_unreachable(&error)))?;
         let status = response.status();

@@ -1,6 +1,7 @@
-//! `ringmq ctl`: each command but `reload` is one call to the HTTP API, and one view of its answer.
+//! `ringmq ctl`: most commands are one call to the HTTP API, and one view of its answer.
 
 mod api;
+mod drain;
 mod terminal;
 mod tls;
 mod views;
@@ -79,6 +80,8 @@ enum Command {
     },
     /// Disconnect a client and end its session
     Kick { client_id: String },
+    /// Refuse new clients, disconnect the others at a pace, and hold their wills for a grace
+    Drain(drain::Options),
     /// Take up changed certificates, passwords, ACLs and API keys. Fails if any change is not applied
     Reload,
     /// Inspect the sync request
@@ -177,6 +180,9 @@ pub fn run(Options { data_dir, json, client_cert, command }: Options) -> Result<
         }
         Command::Kick { client_id } => {
             ((Method::DELETE, format!("clients/{}", encode(client_id))), views::kicked)
+        }
+        Command::Drain(options) => {
+            return drain::run(&Api::find(&data_dir, client_cert.as_deref())?, options, json);
         }
         Command::Reload => return reload(&data_dir, json),
         Command::SyncRequest(SyncRequestCommand::Status) => {

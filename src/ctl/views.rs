@@ -43,6 +43,11 @@ pub fn status(answer: &Value) -> String {
     let scheme = if addresses["http"]["tls"] == true { "https" } else { "http" };
     let fullness = if store["full"] == true { "; FULL, refusing persistent publishes" } else { "" };
     let memory = |name: &str| size(&answer["stats"][format!("state_bytes.{name}")]);
+    let drain = match (count("draining").as_str(), count("live_connections").as_str()) {
+        ("1", "0") => "DRAINED, refusing clients",
+        ("1", _) => "DRAINING, refusing clients",
+        _ => "none",
+    };
     let facts = facts([
         ("Node", format!("{}, RingMQ {}", text(&answer["node"]), text(&answer["version"]))),
         ("Process", text(&addresses["pid"])),
@@ -50,6 +55,8 @@ pub fn status(answer: &Value) -> String {
         ("Shards", rows(&answer["shards"]).count().to_string()),
         ("MQTT", listeners.collect::<Vec<_>>().join(", ")),
         ("HTTP", format!("{scheme}://{}", text(&addresses["http"]["address"]))),
+        ("Drain", drain.into()),
+        ("Held wills", count("held_wills")),
         ("Connections", count("live_connections")),
         ("Sessions", count("sessions")),
         ("Subscriptions", count("subscriptions")),

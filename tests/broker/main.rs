@@ -10,6 +10,7 @@ mod configuration;
 mod crash;
 mod ctl;
 mod deleted_users;
+mod drain;
 mod durability;
 mod events;
 mod filters;

@@ -74,7 +74,7 @@ fn every_route_asks_for_its_role_and_its_scope() {
             () if has(&["/clients", "/subscriptions", "/retainer", "_groups", "_queues"]) => {
                 "connections"
             }
-            () if has(&["/config", "/reload"]) => "system",
+            () if has(&["/config", "/reload", "/drain"]) => "system",
             () => "monitoring",
         };
         for method in methods.as_object().unwrap().keys().map(|method| method.to_uppercase()) {
@@ -94,7 +94,7 @@ fn every_route_asks_for_its_role_and_its_scope() {
             }
         }
     }
-    assert_eq!(route_count, 24);
+    assert_eq!(route_count, 27);
 }
 
 #[test]

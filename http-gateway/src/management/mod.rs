@@ -1,6 +1,7 @@
 //! The calls that operators script against, in EMQX's shapes.
 
 pub mod clients;
+pub mod drain;
 pub mod listing;
 pub mod node;
 pub mod publish;

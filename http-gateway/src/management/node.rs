@@ -67,6 +67,9 @@ pub async fn readiness(exchange: Exchange) -> Answer {
     if exchange.control().is_stopping() {
         return Err(Stopped.into());
     }
+    if exchange.gateway().drain.is_under_way() {
+        return Err(ApiError::unavailable("The broker is being drained."));
+    }
     health(exchange).await
 }
 
