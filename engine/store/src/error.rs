@@ -25,6 +25,10 @@ pub enum StoreError {
     Damaged { path: PathBuf, problem: String },
     #[error("store.max_size is {0}, and must be at least {least}", least = StoreSettings::QUOTA_MIN)]
     QuotaTooSmall(ByteSize),
+    #[error("store.mode is \"memory\", which keeps no files to copy; use \"sync\" or \"periodic\"")]
+    InMemory,
+    #[error("the store has stopped")]
+    Stopped,
 }
 
 impl StoreError {

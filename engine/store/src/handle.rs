@@ -9,8 +9,8 @@ use ringmq_model::storage::{Commit, Recovered, StoreEvent};
 use ringmq_model::{ShardId, Timestamp};
 
 use crate::backend::Backend;
-use crate::disk::Disk;
-use crate::error::Result;
+use crate::disk::{Disk, Snapshot, SnapshotSource};
+use crate::error::{Result, StoreError};
 use crate::quota::Quota;
 use crate::stand_in::StandIn;
 use crate::sweep::Sweeper;
@@ -23,6 +23,7 @@ pub struct Store {
     quota: Quota,
     settings: StoreSettings,
     stats: StoreStats,
+    snapshots: Option<SnapshotSource>,
 }
 
 impl Store {
@@ -30,17 +31,19 @@ impl Store {
     pub fn open(directory: &Path, settings: &StoreSettings) -> Result<(Self, Recovered)> {
         settings.check()?;
         match settings.mode {
-            Mode::Memory => Self::new(MemoryStore::default(), Recovered::default(), settings),
+            Mode::Memory => Self::new(MemoryStore::default(), None, Recovered::default(), settings),
             Mode::Sync | Mode::Periodic => {
                 let (mut disk, recovered) = Disk::open(directory)?;
                 disk.begin_holding_room(settings.max_size.map_or(u64::MAX, |size| size.0))?;
-                Self::new(disk, recovered, settings)
+                let snapshots = Some(disk.snapshot_source());
+                Self::new(disk, snapshots, recovered, settings)
             }
         }
     }
 
     fn new(
         mut backend: impl Backend,
+        snapshots: Option<SnapshotSource>,
         recovered: Recovered,
         settings: &StoreSettings,
     ) -> Result<(Self, Recovered)> {
@@ -49,7 +52,8 @@ impl Store {
         let is_full = quota.is_full;
         let stats =
             StoreStats { size: usage.size, quota: quota.size_max, is_full, ..Default::default() };
-        let store = Self { backend: Box::new(backend), quota, settings: settings.clone(), stats };
+        let (backend, settings) = (Box::new(backend), settings.clone());
+        let store = Self { backend, quota, settings, stats, snapshots };
         Ok((store, Recovered { is_full, ..recovered }))
     }
 
@@ -69,7 +73,7 @@ impl Store {
         now: impl Fn() -> Timestamp + Send + 'static,
         notify: impl Fn(ShardId, StoreEvent) + Send + Sync + 'static,
     ) -> StoreHandle {
-        let Self { backend, quota, settings, stats } = self;
+        let Self { backend, quota, settings, stats, snapshots } = self;
         let shared = Shared { stand_in: StandIn::default(), stats: Mutex::new(stats.clone()) };
         let (shared, notify, (sender, inputs)) =
             (Arc::new(shared), Box::new(notify), mpsc::channel());
@@ -77,7 +81,7 @@ impl Store {
         let worker = Worker::new(backend, quota, &settings, stats, Sweeper::new(now), shards);
         let thread = thread::Builder::new().name("store".into()).spawn(|| worker::run(worker));
         let thread = Mutex::new(Some(thread.expect("the store's thread starts")));
-        StoreHandle(Arc::new(Running { inputs: sender, shared, thread }))
+        StoreHandle(Arc::new(Running { inputs: sender, shared, snapshots, thread }))
     }
 }
 
@@ -88,6 +92,8 @@ pub struct StoreHandle(Arc<Running>);
 struct Running {
     inputs: Sender<Input>,
     shared: Arc<Shared>,
+    /// `None` in `memory` mode.
+    snapshots: Option<SnapshotSource>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -101,6 +107,11 @@ impl StoreHandle {
 
     pub fn stats(&self) -> StoreStats {
         self.0.shared.stats.lock().expect("no holder panics").clone()
+    }
+
+    /// Waits for a sync that is running, so no shard's thread may call it.
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        self.0.snapshots.as_ref().ok_or(StoreError::InMemory)?.take()
     }
 
     /// Syncs all that was submitted, ends the thread and lets go of the directory.

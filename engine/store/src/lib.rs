@@ -26,6 +26,7 @@ mod sweep;
 mod tests;
 mod worker;
 
+pub use disk::{Restore, Snapshot, SnapshotFile};
 pub use error::{StoreError, is_lack_of_room};
 pub use handle::{Store, StoreHandle};
 pub use memory::MemoryStore;

@@ -82,6 +82,10 @@ impl Handle {
     /// Replaces the content of `buffer`.
     pub fn read_at(&self, offset: u64, length: u64, buffer: &mut Vec<u8>) -> Result<()> {
         buffer.resize(length as usize, 0);
+        self.fill_at(offset, buffer)
+    }
+
+    pub fn fill_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         self.check("read", || self.file.read_exact_at(buffer, offset))
     }
 

@@ -99,6 +99,17 @@ impl Journal {
         self.head.synced_length + self.unsynced.len() as u64
     }
 
+    pub fn path(&self, segment: u64) -> PathBuf {
+        self.directory.numbered(segment, EXTENSION)
+    }
+
+    /// The head of a journal that is synced up to the last record, and the last bytes of its segment.
+    /// Those are not to be read from the file, where a failed sync may drop them.
+    pub fn end(&self) -> (Head, Vec<u8>) {
+        let tail = [self.unconfirmed.as_deref().unwrap_or_default(), &self.unsynced].concat();
+        (Head { synced_length: self.length(), ..self.head }, tail)
+    }
+
     /// The bytes that the next checkpoint would free.
     pub fn size(&self) -> u64 {
         self.closed.size + if self.next.is_some() { self.opening_length } else { self.length() }

@@ -4,7 +4,7 @@
 //! leave the ledger again within milliseconds. Now and then a checkpoint moves what has stayed to
 //! the `index` and deletes the journal up to there; `upkeep` decides when. A start loads the index
 //! and replays the rest of the journal (`recovery`). A full disk is met with room that is held in
-//! advance (`spare`).
+//! advance (`spare`). A `snapshot` copies the store while it runs, and `restore` takes that copy.
 
 mod changes;
 mod encoding;
@@ -16,9 +16,12 @@ mod journal;
 mod layers;
 mod open_record;
 mod pending;
+mod pins;
 mod recovery;
+mod restore;
 mod salt;
 mod segment;
+mod snapshot;
 mod spare;
 #[cfg(test)]
 mod tests;
@@ -37,6 +40,9 @@ use self::journal::Journal;
 use self::layers::Layers;
 use self::open_record::OpenRecord;
 use self::pending::Pending;
+pub use self::restore::Restore;
+pub(crate) use self::snapshot::SnapshotSource;
+pub use self::snapshot::{Snapshot, SnapshotFile};
 use self::spare::Spare;
 use self::upkeep::Upkeep;
 use self::weights::WeightCache;

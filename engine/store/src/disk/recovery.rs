@@ -24,8 +24,8 @@ use crate::error::Result;
 use crate::ledger::Ledger;
 use crate::retained::is_deletion;
 
-const JOURNAL: &str = "journal";
-const INDEX: &str = "index";
+pub const JOURNAL: &str = "journal";
+pub const INDEX: &str = "index";
 /// The head of a store whose creation has not finished.
 const NEW_HEAD: &str = "head.new";
 const FIRST_SEGMENT: u64 = 1;

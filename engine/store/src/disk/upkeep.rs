@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use ringmq_model::storage::Change;
 
-use super::files::discard;
 use super::index::{BodyLocations, Merge};
 use super::job::{Job, Retry};
 use super::journal::ClosedSegments;
@@ -290,7 +289,7 @@ impl Disk {
         checkpoint.awaits_sync = false;
         checkpoint.job = Some(Job::spawn("store-checkpoint", move || {
             let bodies = index.add(&frozen, &bodies)?;
-            segments.iter().for_each(|path| discard(path));
+            segments.iter().for_each(|path| index.pins().discard(path));
             Ok(bodies)
         }));
     }

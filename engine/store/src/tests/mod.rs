@@ -8,7 +8,9 @@ mod queue_sizes;
 mod room;
 mod rules;
 pub mod samples;
+mod snapshots;
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant, SystemTime};
@@ -16,7 +18,7 @@ use std::time::{Duration, Instant, SystemTime};
 use ringmq_model::storage::{Change, Commit, Entry, Recovered, StoreEvent};
 use ringmq_model::{ByteSize, ShardId, Timestamp};
 
-use crate::{Mode, Store, StoreHandle, StoreSettings};
+use crate::{Mode, Restore, Snapshot, Store, StoreHandle, StoreSettings};
 
 const MODES: [Mode; 3] = [Mode::Sync, Mode::Periodic, Mode::Memory];
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -95,6 +97,17 @@ fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
         assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(5));
     }
+}
+
+/// Makes a store of the snapshot in `directory`, which must not exist.
+pub fn restore(snapshot: Snapshot, directory: &Path) {
+    let mut restore = Restore::begin(directory).unwrap();
+    for file in snapshot {
+        let (mut file, mut content) = (file.unwrap(), Vec::new());
+        assert_eq!(file.read_to_end(&mut content).unwrap() as u64, file.size());
+        restore.add(file.name(), &content[..]).unwrap();
+    }
+    restore.finish().unwrap();
 }
 
 /// Every file below `directory`, in order.

@@ -28,15 +28,17 @@ use self::view::Totals;
 pub use self::view::{BodyReader, View};
 use super::encoding::{Stored, decode, stored_record};
 use super::files::{Directory, Handle, discard};
+use super::pins::Pins;
 use super::salt::Salt;
 use crate::error::Result;
 
-const MANIFEST: &str = "manifest";
+pub const FILE_EXTENSIONS: [&str; 2] = [table::EXTENSION, pack::EXTENSION];
+pub const MANIFEST: &str = "manifest";
 const NEW_MANIFEST: &str = "manifest.new";
 
 /// Followed by its checksum.
 #[derive(Debug, Default)]
-struct Manifest {
+pub struct Manifest {
     segment: u64,
     first_free_id: u64,
     next_number: u64,
@@ -47,12 +49,17 @@ struct Manifest {
 stored_record!(Manifest: segment, first_free_id, next_number, tables, packs);
 
 impl Manifest {
-    /// Durable once the directory is synced.
-    fn write(&self, directory: &Directory, salt: Salt) -> Result<()> {
+    /// The content of its file.
+    pub fn seal(&self, salt: Salt) -> Vec<u8> {
         let mut bytes = Vec::new();
         self.put(&mut bytes);
         salt.seal(&mut bytes);
-        let written = directory.write(NEW_MANIFEST, &bytes);
+        bytes
+    }
+
+    /// Durable once the directory is synced.
+    fn write(&self, directory: &Directory, salt: Salt) -> Result<()> {
+        let written = directory.write(NEW_MANIFEST, &self.seal(salt));
         let renamed = written.and_then(|()| directory.rename(NEW_MANIFEST, MANIFEST));
         renamed.inspect_err(|_| discard(&directory.join(NEW_MANIFEST)))
     }
@@ -75,6 +82,7 @@ pub struct Index {
     editing: Mutex<()>,
     next_number: AtomicU64,
     is_closing: AtomicBool,
+    pins: Pins,
 }
 
 impl Index {
@@ -106,6 +114,7 @@ impl Index {
             editing: Mutex::new(()),
             next_number: next_number.into(),
             is_closing: false.into(),
+            pins: Pins::default(),
         })
     }
 
@@ -115,7 +124,7 @@ impl Index {
         view.directory.make_private()?;
         view.directory.sync()?;
         let listed = files_of(&view);
-        for extension in [table::EXTENSION, pack::EXTENSION] {
+        for extension in FILE_EXTENSIONS {
             for number in view.directory.numbers(extension)? {
                 let path = view.directory.numbered(number, extension);
                 if !listed.contains(&path) {
@@ -129,6 +138,21 @@ impl Index {
     /// The view's packs stay on disk while the guard is held. Its tables stay readable anyway.
     pub fn view(&self) -> RwLockReadGuard<'_, Arc<View>> {
         self.view.read().expect("no holder panics")
+    }
+
+    /// What a change of the index makes obsolete is to be discarded through these.
+    pub fn pins(&self) -> &Pins {
+        &self.pins
+    }
+
+    pub fn manifest_of(&self, view: &View) -> Manifest {
+        Manifest {
+            segment: view.segment,
+            first_free_id: view.first_free_id,
+            next_number: self.next_number.load(Ordering::Relaxed),
+            tables: view.tables.iter().map(|table| table.info).collect(),
+            packs: view.packs.values().copied().collect(),
+        }
     }
 
     /// Makes a running merge give up, so that a stop need not wait for it.
@@ -156,14 +180,7 @@ impl Index {
         let offered = files_of(&view);
         view.tables.retain(|table| table.info.records > 0);
         view.add_up();
-        let manifest = Manifest {
-            segment: view.segment,
-            first_free_id: view.first_free_id,
-            next_number: self.next_number.load(Ordering::Relaxed),
-            tables: view.tables.iter().map(|table| table.info).collect(),
-            packs: view.packs.values().copied().collect(),
-        };
-        manifest.write(&view.directory, view.salt)?;
+        self.manifest_of(&view).write(&view.directory, view.salt)?;
         // Should the sync fail, a crash may leave either manifest, so the files of both must stay.
         files.0.clear();
         view.directory.sync()?;
@@ -171,14 +188,12 @@ impl Index {
         let replaced =
             std::mem::replace(&mut *self.view.write().expect("no holder panics"), Arc::new(view));
         drop((turn, replaced));
-        before.union(&offered).filter(|path| !kept.contains(*path)).for_each(|path| discard(path));
+        let obsolete = before.union(&offered).filter(|path| !kept.contains(*path));
+        obsolete.for_each(|path| self.pins.discard(path));
         Ok(())
     }
 }
 
 fn files_of(view: &View) -> BTreeSet<PathBuf> {
-    let tables = view.tables.iter().map(|table| table.file.path.clone());
-    let packs =
-        view.packs.values().map(|pack| view.directory.numbered(pack.number, pack::EXTENSION));
-    tables.chain(packs).collect()
+    view.files().map(|(path, _)| path).collect()
 }

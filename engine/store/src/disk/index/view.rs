@@ -1,12 +1,13 @@
 //! The index at one moment, and the ways to read it.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use ringmq_model::storage::Entry;
 use ringmq_model::{Message, QueueId, Retained};
 
-use super::pack::{PackInfo, PackReader};
+use super::pack::{self, PackInfo, PackReader};
 use super::records::{BodyLocation, IndexedEntry, Key};
 use super::scan::Scan;
 use super::table::Table;
@@ -50,6 +51,13 @@ impl View {
             records: tables().map(|table| table.records).sum(),
             removals: tables().map(|table| table.removals).sum(),
         };
+    }
+
+    /// The path and size of each table and pack.
+    pub fn files(&self) -> impl Iterator<Item = (PathBuf, u64)> {
+        let tables = self.tables.iter().map(|table| (table.file.path.clone(), table.info.size));
+        let pack = |it: &PackInfo| (self.directory.numbered(it.number, pack::EXTENSION), it.size);
+        tables.chain(self.packs.values().map(pack))
     }
 
     pub(super) fn open_pack(&self, info: PackInfo) -> Result<PackReader> {

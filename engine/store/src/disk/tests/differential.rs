@@ -17,6 +17,7 @@ use crate::MemoryStore;
 use crate::backend::Backend;
 use crate::error::unless_fatal;
 use crate::tests::faults::{Faults, needs_room};
+use crate::tests::restore;
 use crate::tests::samples::*;
 
 /// Makes changes as shards might, some of them for queues and entries that are gone.
@@ -225,6 +226,22 @@ impl Trial {
         self.shards.restart(&recovered);
     }
 
+    /// A snapshot is read only after the store has moved on.
+    fn compare_snapshot(&mut self) {
+        let snapshot = self.disk.snapshot_source().take().unwrap();
+        let queues = 0..=self.shards.last_queue;
+        let entries = |queue| page(self.model.fetch(&whole(queue))).0;
+        let expected = (self.model.recover(), Vec::from_iter(queues.clone().map(entries)));
+        self.commit();
+        self.disk.checkpoint(0);
+        self.disk.reclaim();
+
+        let directory = tempdir().unwrap();
+        restore(snapshot, &directory.path().join("copy"));
+        let (mut copy, recovered) = Disk::open(&directory.path().join("copy")).unwrap();
+        assert_eq!((recovered, Vec::from_iter(queues.map(|queue| copy.entries(queue)))), expected);
+    }
+
     fn step(&mut self) {
         self.commit();
         let random = &mut self.shards.random;
@@ -256,6 +273,12 @@ impl Trial {
                 self.run_short_of_room();
                 self.commit();
                 self.reopen(&Image::of(self.directory.path()));
+            }
+            17 => self.compare_snapshot(),
+            18 => {
+                // The journal's next segment is made, and not yet entered.
+                self.disk.begin_checkpoint(random.u64(..9000)).unwrap();
+                self.compare_snapshot();
             }
             _ => {}
         }

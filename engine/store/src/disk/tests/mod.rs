@@ -4,6 +4,7 @@ mod damage;
 mod differential;
 mod failed_sync;
 mod format;
+mod snapshot;
 mod space;
 
 use std::collections::BTreeMap;
