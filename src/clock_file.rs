@@ -24,11 +24,12 @@ pub struct ClockFile {
 }
 
 impl ClockFile {
+    pub const NAME: &str = "clock.json";
     /// How often to call [`Self::refresh`].
     pub const INTERVAL: Duration = Duration::from_secs(1);
 
     pub fn open(directory: &Path) -> Result<Self> {
-        let path = directory.join("clock.json");
+        let path = directory.join(Self::NAME);
         let earlier: Option<ClockReading> = match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             read => {

@@ -13,7 +13,10 @@ use serde::{Deserialize, Serialize};
 
 const ADDRESSES_FILE: &str = "addresses.json";
 /// The directory itself stays unlocked, as `ringmq passwd` locks the directory of the file it edits.
-const LOCK_FILE: &str = "lock";
+pub const LOCK_FILE: &str = "lock";
+pub const STORE_DIRECTORY: &str = "store";
+/// It exists from the start of a restore until all is in place.
+pub const RESTORE_DIRECTORY: &str = "restore.partial";
 
 /// Where a running broker listens, with the ports that the kernel chose for port 0.
 #[derive(Serialize, Deserialize)]
@@ -62,6 +65,12 @@ impl Addresses {
     }
 }
 
+/// The user id of the broker that [`Addresses::find`] has found.
+pub fn broker_user(directory: &Path) -> Result<u32> {
+    let path = directory.join(ADDRESSES_FILE);
+    Ok(path.metadata().with_context(|| format!("cannot read {}", path.display()))?.uid())
+}
+
 /// A data directory that this process holds. The kernel frees the locks however the process ends.
 pub struct DataDirectory {
     path: PathBuf,
@@ -74,6 +83,10 @@ impl DataDirectory {
         create_durably(path).with_context(unusable)?;
         let lock = File::create(path.join(LOCK_FILE)).with_context(unusable)?;
         match lock.try_lock() {
+            Ok(()) if path.join(RESTORE_DIRECTORY).exists() => bail!(
+                "{} holds a restore that did not finish; empty it, and restore again",
+                path.display()
+            ),
             Ok(()) => Ok(Self { path: path.into(), _lock: lock }),
             Err(TryLockError::Error(error)) => Err(error).with_context(unusable),
             Err(TryLockError::WouldBlock) => bail!(
@@ -84,7 +97,7 @@ impl DataDirectory {
     }
 
     pub fn store_path(&self) -> PathBuf {
-        self.path.join("store")
+        self.path.join(STORE_DIRECTORY)
     }
 
     /// The addresses can be found for as long as the result is kept. A disk without room for them

@@ -1,6 +1,7 @@
 //! The `ringmq` command.
 
 mod allocator;
+mod backup;
 mod check;
 mod clock_file;
 mod config;
@@ -30,6 +31,8 @@ enum Command {
     Ctl(ctl::Options),
     /// Add, change or delete users in a password file
     Passwd(passwd::Options),
+    /// Make a data directory from a file of `ringmq ctl backup`
+    Restore(backup::restore::Options),
 }
 
 fn main() -> ExitCode {
@@ -40,6 +43,7 @@ fn main() -> ExitCode {
         Command::Check(source) => check::run(&source).and_then(print),
         Command::Ctl(options) => ctl::run(options).and_then(print),
         Command::Passwd(options) => passwd::run(options).and_then(print),
+        Command::Restore(options) => backup::restore::run(&options).and_then(print),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     let _ = writeln!(io::stderr(), "ringmq: {error:#}");

@@ -18,7 +18,7 @@ use signal_hook::iterator::Signals;
 use crate::clock_file::ClockFile;
 use crate::config::{Config, Source};
 use crate::data_directory::{Addresses, DataDirectory, HttpAddress, MqttAddress};
-use crate::{cores, reload};
+use crate::{backup, cores, reload};
 
 enum Order {
     /// With someone who waits for the outcome, unless it came as a signal.
@@ -34,6 +34,10 @@ pub fn run(source: &Source) -> Result<()> {
     let hook = reload_hook(sender);
     let mut broker = Broker::start(config, hook.clone())?;
     reload::socket::listen(&broker.addresses, hook).context("cannot listen for `ctl reload`")?;
+    let (control, data_dir) =
+        (broker.runtime.control().clone(), broker.config.node.data_dir.clone());
+    backup::socket::listen(&broker.addresses, control, data_dir)
+        .context("cannot listen for `ctl backup`")?;
     let announcement = broker.directory.announce(&broker.addresses)?;
     notify_systemd(NotifyState::Ready);
 

@@ -19,11 +19,12 @@ mod routes;
 mod settings;
 mod sync_request;
 
-pub use auth::{API_KEY_FILE, ApiKeys};
+pub use auth::{ADMIN_PASSWORD_FILE, API_KEY_FILE, ApiKeys};
 pub use error::GatewayError;
 pub use gateway::{Gateway, GatewayOptions, ReloadHook};
 pub use http::ApiError;
 pub use settings::{HttpSettings, MemoryLimits, SyncRequestSettings};
+pub use sync_request::live_settings::SYNC_REQUEST_FILE;
 pub use sync_request::parse_sync_request;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -1,6 +1,7 @@
 //! `ringmq ctl`: most commands are one call to the HTTP API, and one view of its answer.
 
 mod api;
+mod backup;
 mod drain;
 mod terminal;
 mod tls;
@@ -78,6 +79,8 @@ enum Command {
         #[command(flatten)]
         paging: Paging,
     },
+    /// Write the store and the generated credentials to a new file, for `ringmq restore`
+    Backup { file: PathBuf },
     /// Disconnect a client and end its session
     Kick { client_id: String },
     /// Refuse new clients, disconnect the others at a pace, and hold their wills for a grace
@@ -178,6 +181,7 @@ pub fn run(Options { data_dir, json, client_cert, command }: Options) -> Result<
         Command::LargeQueues { paging } => {
             (paging.listing("large_queues", []), views::large_queues)
         }
+        Command::Backup { file } => return backup::run(&data_dir, file, json),
         Command::Kick { client_id } => {
             ((Method::DELETE, format!("clients/{}", encode(client_id))), views::kicked)
         }

@@ -233,7 +233,7 @@ fn clock_time(seconds: u64) -> String {
     format!("{days}{hours}:{minutes:02}:{:02}", seconds % 60)
 }
 
-fn size(bytes: &Value) -> String {
+pub fn size(bytes: &Value) -> String {
     let bytes = bytes.as_u64().unwrap_or_default();
     let units = [("GB", 1_u64 << 30), ("MB", 1 << 20), ("KB", 1 << 10)];
     match units.into_iter().find(|&(_, worth)| bytes >= worth) {

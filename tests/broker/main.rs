@@ -4,6 +4,7 @@ mod support;
 
 mod acl;
 mod authentication;
+mod backup;
 mod bridges;
 mod clocks;
 mod configuration;
@@ -21,6 +22,7 @@ mod passwd;
 mod protocol;
 mod refusals;
 mod reload;
+mod restore;
 mod retained;
 mod sessions;
 mod shared;

@@ -12,7 +12,7 @@ use futures_channel::oneshot;
 use futures_lite::future::block_on;
 use ringmq_broker::{Shard, Topology};
 use ringmq_model::{ByteSize, Call, MqttSettings, Outcome, ShardId, ShardSet};
-use ringmq_store::StoreHandle;
+use ringmq_store::{Snapshot, StoreError, StoreHandle};
 
 use crate::{
     access::{Access, Listener},
@@ -148,6 +148,11 @@ impl Control {
 
     pub fn runtime_stats(&self) -> RuntimeStats {
         self.0.meters.read(self.0.store.stats())
+    }
+
+    /// Waits for the disk, so no shard's thread may call it.
+    pub fn store_snapshot(&self) -> Result<Snapshot, StoreError> {
+        self.0.store.snapshot()
     }
 
     pub fn is_stopping(&self) -> bool {

@@ -16,7 +16,7 @@ use crate::{GatewayError, files};
 /// In the data directory: the generated administrator key, as one `key:secret` line.
 pub const API_KEY_FILE: &str = "api-key";
 /// In the data directory: the password of the login user `admin`.
-const ADMIN_PASSWORD_FILE: &str = "admin-password";
+pub const ADMIN_PASSWORD_FILE: &str = "admin-password";
 
 /// Bytes in `key:secret`.
 const PAIR_SIZE_MAX: usize = 512;

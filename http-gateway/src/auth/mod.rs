@@ -16,7 +16,7 @@ pub use access::{Access, Role, Scope};
 use arc_swap::ArcSwap;
 use hyper::StatusCode;
 use keys::KeyId;
-pub use keys::{API_KEY_FILE, ApiKeys};
+pub use keys::{ADMIN_PASSWORD_FILE, API_KEY_FILE, ApiKeys};
 use lockout::Lockout;
 use ringmq_model::Timestamp;
 use tokens::{TokenId, Tokens};

@@ -15,7 +15,7 @@ use serde_json::{Map, Value, json};
 use crate::http::{Answer, Exchange, Reply};
 use crate::{ApiError, GatewayError, SyncRequestSettings, files};
 
-const FILE_NAME: &str = "sync-request.json";
+pub const SYNC_REQUEST_FILE: &str = "sync-request.json";
 /// Bytes in the body of a change. As a tree of values it takes many times that.
 const BODY_SIZE_MAX: usize = 16 << 10;
 const PLUGIN_NAME: &str = "emqx_sync_request";
@@ -47,7 +47,7 @@ pub struct LiveSettings {
 impl LiveSettings {
     pub fn load(directory: &Path, configured: &SyncRequestSettings) -> Result<Self, GatewayError> {
         configured.check()?;
-        let path = directory.join(FILE_NAME);
+        let path = directory.join(SYNC_REQUEST_FILE);
         let damaged = |cause| GatewayError::Content {
             path: path.clone(),
             cause: format!("{cause}; delete the file to use the configured settings"),

@@ -123,6 +123,13 @@ impl Launcher {
         command.output().unwrap().into()
     }
 
+    /// Like [`run`](Self::run), but the caller waits for the end.
+    pub fn run_in_background(&self, arguments: &[&str]) -> Child {
+        let mut command = Command::new(BINARY);
+        command.args(arguments).current_dir(self.directory.path());
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    }
+
     #[track_caller]
     pub fn start(self) -> Broker {
         self.try_start().unwrap_or_else(|ended| panic!("the broker did not start: {ended:#?}"))

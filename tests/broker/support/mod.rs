@@ -11,7 +11,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub use broker::{Broker, Launcher, cores};
+pub use broker::{Broker, Finished, Launcher, cores};
 pub use client::{Client, Incoming};
 pub use http::{Http, REQUEST, Response};
 pub use login::{Login, park};
