@@ -43,7 +43,7 @@ impl<'a> Reader<'a> {
         self.array().map(u32::from_be_bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn varint(&mut self) -> Result<u32, Violation> {
         let (value, len) = read_varint(self.0)?.ok_or_else(truncated)?;
         if is_padded(self.take(len)?) { Err(padded()) } else { Ok(value) }

@@ -168,7 +168,8 @@ impl<'a> Properties<'a> {
         Self::decode_with(reader, version, place, Strictness::Lenient)
     }
 
-    #[inline]
+    /// Inlined, because a reader that goes through memory stalls the processor at its next use.
+    #[inline(always)]
     pub(crate) fn decode_with(
         reader: &mut Reader<'a>,
         version: Version,

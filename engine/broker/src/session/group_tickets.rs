@@ -31,11 +31,12 @@ impl GroupTickets {
     /// The message at this position was acknowledged or dropped. It need not be a group's.
     #[inline]
     pub(super) fn settle(&mut self, position: u64, context: &mut ShardContext) {
-        if let Some(Tickets(held)) = self.0.as_deref_mut()
-            && let Ok(index) = held.binary_search_by_key(&position, |held| held.position)
-        {
-            context.settled.extend(held.remove(index).map(|it| (it.ticket, Settlement::Done)));
-        }
+        let Some(Tickets(held)) = self.0.as_deref_mut() else { return };
+        // Nearly always it is the oldest.
+        let found = held
+            .pop_front_if(|it| it.position == position)
+            .or_else(|| held.remove(held.binary_search_by_key(&position, |it| it.position).ok()?));
+        context.settled.extend(found.map(|it| (it.ticket, Settlement::Done)));
     }
 
     /// At the end of the connection. A QoS 2 message stays if its position is below `bound_below`.

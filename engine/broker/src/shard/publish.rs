@@ -83,12 +83,12 @@ impl Shard {
         let may_replace = if retain { client.connection.take_retained_room() } else { None };
         if self.retained.has_full_home()
             && may_replace.is_none()
-            && let Some(home) = self.retained.full_home_of(&message, &self.context)
+            && let Some(home) = self.retained.full_home_of(&routed.message, &self.context)
             && home != self.context.shard
         {
             client.connection.begin_wait(WaitReason::RetainedRoom);
             let key = client.connection.key;
-            self.ask_to_replace(home, key, &message);
+            self.ask_to_replace(home, key, &routed.message);
             return Ok(Break(()));
         }
         if client.receive(qos, publish.id, &mut self.context)? {
