@@ -4,6 +4,7 @@ mod allocator;
 mod backup;
 mod check;
 mod clock_file;
+mod command_socket;
 mod config;
 mod cores;
 mod ctl;

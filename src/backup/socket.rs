@@ -4,50 +4,31 @@
 //! Over HTTP every byte would pass through a shard, and an API key could fetch all the others.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use ringmq_runtime::Control;
-use rustix::net::sockopt::socket_peercred;
-use rustix::process::geteuid;
 
 use super::content::Content;
 use super::timed_writer::TimedWriter;
-use crate::data_directory::{Addresses, broker_user};
+use crate::command_socket;
+use crate::data_directory::Addresses;
 
+const COMMAND: &str = "backup";
 /// How long either side waits for the other. A caller that hangs must not keep files on disk.
 pub const SILENCE_MAX: Duration = Duration::from_secs(60);
-/// Accepting fails only for want of descriptors or memory, which takes time to pass.
-const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 pub fn listen(broker: &Addresses, control: Control, data_directory: PathBuf) -> io::Result<()> {
-    let listener = UnixListener::bind_addr(&address_of(broker)?)?;
-    let serve = move || {
-        for caller in listener.incoming() {
-            match caller {
-                Ok(caller) => admit(caller, control.clone(), data_directory.clone()),
-                Err(_) => thread::sleep(PAUSE_AFTER_ERROR),
-            }
-        }
-    };
-    thread::Builder::new().name("backups".into()).spawn(serve).map(drop)
+    let answer = move |caller| admit(caller, control.clone(), data_directory.clone());
+    command_socket::listen(broker, COMMAND, answer)
 }
 
 /// Gives the archive, which may yet end early.
 pub fn request(broker: &Addresses, data_directory: &Path) -> Result<BufReader<UnixStream>> {
-    let stream = UnixStream::connect_addr(&address_of(broker)?).context(
-        "cannot reach the broker; run this in its container, and restart it if it was upgraded",
-    )?;
-    // Outside the broker's container, anyone may have taken the socket's name.
-    let user = socket_peercred(&stream)?.uid.as_raw();
-    ensure!(
-        user == broker_user(data_directory)?,
-        "the broker's socket is held by a process of user {user}; run this in the broker's container"
-    );
+    let stream = command_socket::connect(broker, COMMAND, data_directory)?;
     stream.set_read_timeout(Some(SILENCE_MAX))?;
     let (mut stream, mut line) = (BufReader::new(stream), String::new());
     let verdict = stream.read_line(&mut line).ok().and_then(|_| serde_json::from_str(&line).ok());
@@ -55,9 +36,8 @@ pub fn request(broker: &Addresses, data_directory: &Path) -> Result<BufReader<Un
     verdict.map(|()| stream).map_err(|cause| anyhow!("the broker makes no backup: {cause}"))
 }
 
-/// Those may ask who could also read the data directory.
 fn admit(caller: UnixStream, control: Control, data_directory: PathBuf) {
-    if !socket_peercred(&caller).is_ok_and(|peer| peer.uid.is_root() || peer.uid == geteuid()) {
+    if !command_socket::is_trusted(&caller) {
         let _ = send_verdict(&caller, Err("only its user and root may ask for one".into()));
         return;
     }
@@ -88,9 +68,4 @@ fn answer(caller: &UnixStream, control: &Control, data_directory: &Path) -> Resu
 
 fn send_verdict(mut caller: impl Write, verdict: Result<(), String>) -> io::Result<()> {
     caller.write_all(format!("{}\n", serde_json::to_string(&verdict)?).as_bytes())
-}
-
-/// Containers that share a network may share a process id, but not a port.
-fn address_of(broker: &Addresses) -> io::Result<SocketAddr> {
-    SocketAddr::from_abstract_name(format!("ringmq/{}/{}/backup", broker.pid, broker.http.address))
 }

@@ -16,7 +16,6 @@ use ureq::http::Method;
 
 use self::api::{Api, Call, encode};
 use crate::config::DEFAULT_DATA_DIRECTORY;
-use crate::data_directory::Addresses;
 use crate::reload;
 
 #[derive(Args)]
@@ -202,7 +201,7 @@ pub fn run(Options { data_dir, json, client_cert, command }: Options) -> Result<
 }
 
 fn reload(data_dir: &Path, json: bool) -> Result<String> {
-    if let Err(report) = reload::socket::request(&Addresses::find(data_dir)?)? {
+    if let Err(report) = reload::socket::request(data_dir)? {
         let lines = Vec::from_iter(report.lines().map(|line| terminal::text(&line.into())));
         bail!("{}", lines.join("\n"));
     }
