@@ -25,23 +25,26 @@ enum Body {
 }
 
 impl PackedMessage {
-    /// Copies a small message to the end of `bytes`, and shares a large one.
-    #[inline]
+    /// Copies a small message to the end of `bytes`, and shares a large one. This and `unpack` are
+    /// inlined, because moving a value that was just written stalls the processor.
+    #[inline(always)]
     pub fn pack(routed: &mut RoutedMessage<'_>, bytes: &mut Vec<u8>, shared_min: usize) -> Self {
         let MessageRef { topic, properties, payload, qos, retain, expires_at } = routed.message;
         let body = if routed.is_owned() || routed.message.size() >= shared_min {
             Body::Shared(routed.owned().clone())
         } else {
-            let offsets = [&[], topic, properties.as_bytes(), payload].map(|part| {
+            let mut append = |part| {
                 bytes.extend_from_slice(part);
                 bytes.len() as u32
-            });
+            };
+            let offsets =
+                [append(&[]), append(topic), append(properties.as_bytes()), append(payload)];
             Body::Inline { offsets, qos, retain, expires_at }
         };
         Self { id: routed.id, publisher: routed.publisher, body }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn unpack<'a>(&'a self, bytes: &'a [u8]) -> RoutedMessage<'a> {
         match self.body {
             Body::Shared(ref message) => RoutedMessage::of_owned(message, self.id, self.publisher),

@@ -9,7 +9,7 @@ impl Shard {
     /// Batches from one shard must arrive in the order in which it sent them.
     pub fn handle_batch(&mut self, from: ShardId, mut batch: Batch) {
         let changes_before = self.context.commit.awaited_changes();
-        for message in std::mem::take(&mut batch.items) {
+        for message in &mut batch.items {
             self.handle_link_message(from, message, &batch.bytes);
         }
         self.fan_out().end_burst();
@@ -19,14 +19,13 @@ impl Shard {
     }
 
     #[inline]
-    fn handle_link_message(&mut self, from: ShardId, message: LinkMessage, bytes: &[u8]) {
-        if !matches!(message, LinkMessage::Publish(_)) {
-            self.fan_out().end_burst();
+    fn handle_link_message(&mut self, from: ShardId, message: &mut LinkMessage, bytes: &[u8]) {
+        // Nearly all are of this kind, and are read where they lie.
+        if let LinkMessage::Publish(packed) = message {
+            return self.publishing().handle_routed(from, &mut packed.unpack(bytes));
         }
-        match message {
-            LinkMessage::Publish(packed) => {
-                self.publishing().handle_routed(from, &mut packed.unpack(bytes))
-            }
+        self.fan_out().end_burst();
+        match std::mem::replace(message, LinkMessage::Ping) {
             LinkMessage::Announcement(announcement) => {
                 self.routes.remote.handle_announcement(from, &announcement, &mut self.context)
             }
@@ -44,7 +43,7 @@ impl Shard {
             LinkMessage::FilterHint(subscription) => {
                 self.subscribing().hint_at_filters(subscription)
             }
-            LinkMessage::Ping => {}
+            LinkMessage::Publish(_) | LinkMessage::Ping => {}
         }
     }
 }
