@@ -11,7 +11,7 @@ from typing import Any
 
 from harness import brokers, machine, mqtt
 
-from . import loops, memory, packets, queues, slow_parts
+from . import loops, memory, operations, packets, queues, slow_parts
 from .stage import Stage
 
 SHARDS = 4
@@ -61,7 +61,8 @@ ALL = [
     Disturbance("mass-disconnect", loops.mass_disconnect),
     Disturbance("retained-search", loops.retained_search),
     Disturbance("reload", loops.reload, RINGMQ, users=2),
-    Disturbance("broadcast", loops.broadcast),
+    Disturbance("broadcast", partial(loops.broadcast, qos=0)),
+    Disturbance("broadcast-qos1", partial(loops.broadcast, qos=1)),
     Disturbance("stored-broadcast", loops.stored_broadcast, RINGMQ),
     Disturbance("passing-expressions", loops.passing_expressions, RINGMQ, EXPRESSIONS),
     Disturbance("bulk-publish", loops.bulk_publish, RINGMQ),
@@ -73,6 +74,8 @@ ALL = [
     forgotten("forgotten-group", "$share/debug/#", "$share/debug", "$other"),
     Disturbance("new-client-ids", memory.new_client_ids, RINGMQ, (f"limits.max_state_memory={memory.STATE_MEBIBYTES}MB",)),
     Disturbance("deleted-retained", memory.deleted_retained),
+    Disturbance("backup", operations.backup, RINGMQ),
+    Disturbance("drain", operations.drain, RINGMQ),
     *costly_packets(),
 ]
 

@@ -31,14 +31,14 @@ def connect_crowd(stage: Stage, count: int) -> list[mqtt5.Client]:
     return crowd.connect(stage.port, greetings, stage.sockets)
 
 
-def subscribe_all(clients: list[mqtt5.Client], topic_filter: str) -> None:
+def subscribe_all(clients: list[mqtt5.Client], topic_filter: str, qos: int = 0) -> None:
     for client in clients:
-        client.send(mqtt5.subscribe([topic_filter], 0))
+        client.send(mqtt5.subscribe([topic_filter], qos))
 
 
-def subscribed_crowd(stage: Stage, count: int, topic_filter: str) -> list[mqtt5.Client]:
+def subscribed_crowd(stage: Stage, count: int, topic_filter: str, qos: int = 0) -> list[mqtt5.Client]:
     clients = connect_crowd(stage, count)
-    subscribe_all(clients, topic_filter)
+    subscribe_all(clients, topic_filter, qos)
     mqtt.require(all(client.is_subscribed() for client in clients), "a subscription was refused")
     return clients
 
@@ -102,12 +102,12 @@ def reload(stage: Stage) -> None:
     timed(stage, what, lambda: observe.call(stage.site, "POST", "reload"))
 
 
-def broadcast(stage: Stage) -> None:
+def broadcast(stage: Stage, qos: int) -> None:
     """Ten messages go to as many subscribers as the limit on open files allows."""
     count = connections_max()
-    clients, publisher = subscribed_crowd(stage, count, "all"), stage.client(mqtt5.connect("publisher"))
+    clients, publisher = subscribed_crowd(stage, count, "all", qos), stage.client(mqtt5.connect("publisher"))
     with stage.beside_bystander():
-        publisher.send(mqtt5.publish("all", bytes(256)) * 10)
+        publisher.send(b"".join(mqtt5.publish("all", bytes(256), number if qos else None) for number in range(10)))
         await_each(stage, f"deliveries, of {count * 10:,}", clients * 10, mqtt5.PUBLISH)
 
 
