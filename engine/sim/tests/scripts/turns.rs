@@ -52,20 +52,28 @@ impl Probe for CopiedBytes {
 
 #[test]
 fn a_broadcast_of_small_messages_is_not_copied_for_each_subscriber() {
-    let tuning = Tuning {
-        broadcast_subscribers_min: 50,
-        broadcast_sockets_per_turn: 10,
-        ..Tuning::default()
-    };
-    let mut machine = Machine::with_probe(Setup { tuning, ..default_setup(1) }, CopiedBytes(0));
-    let fleet = Vec::from_iter(numbers(100).into_iter().map(|id| machine.join(&Login::new(id))));
-    fleet.iter().for_each(|&it| machine.subscribe(it, "all", QOS_0));
-    let message = Publication::new("all", "x".repeat(256));
-    (0..10).for_each(|_| machine.publish(fleet[0], message.clone()));
-    machine.probe.0 = 0;
-    fleet.iter().for_each(|&it| assert_eq!(machine.drain(it), vec![message.clone(); 10]));
-    assert!(machine.probe.0 < 256 * fleet.len(), "{} bytes were copied", machine.probe.0);
-    assert_eq!(machine.gauges()[Gauge::QueuedBytes], 0);
+    for qos in [QOS_0, QOS_1, QOS_2] {
+        let tuning = Tuning { broadcast_subscribers_min: 50, ..Tuning::default() };
+        let mut machine = Machine::with_probe(Setup { tuning, ..default_setup(1) }, CopiedBytes(0));
+        let fleet = Vec::from_iter(numbers(100).iter().map(|id| machine.join(&Login::new(id))));
+        fleet.iter().for_each(|&it| machine.subscribe(it, "all", qos));
+        let payloads = Vec::from_iter(numbers(10).iter().map(|number| number.repeat(256)));
+        payloads
+            .iter()
+            .for_each(|it| machine.publish(fleet[0], Publication::new("all", it).at(qos)));
+        machine.probe.0 = 0;
+        machine.settle();
+        assert!(machine.probe.0 < 256 * fleet.len(), "{} bytes were copied", machine.probe.0);
+        for &socket in &fleet {
+            assert_eq!(
+                Vec::from_iter(machine.drain(socket).into_iter().map(|it| it.payload)),
+                payloads
+            );
+        }
+        let acknowledged = if qos == QOS_0 { 0 } else { 1000 };
+        assert_eq!(machine.counters()[Counter::Acknowledged], acknowledged);
+        assert_eq!(machine.gauges()[Gauge::QueuedBytes], 0);
+    }
 }
 
 #[test]

@@ -50,10 +50,10 @@ impl EncodedBurst {
         publish.encode(version, &mut self.bytes);
     }
 
-    /// Spares each receiver a copy, if they all get the same bytes and those are not few.
+    /// Spares each receiver a copy, unless the runs of bytes between the packet ids are short.
     pub fn share(&mut self, context: &ShardContext) {
-        let is_worthwhile = self.bytes.len() >= context.setup.tuning.shared_payload_bytes_min / 8;
-        if is_worthwhile && !self.qos.is_acknowledged() {
+        let run_count = 1 + if self.qos.is_acknowledged() { self.count() } else { 0 };
+        if self.bytes.len() / run_count >= context.setup.tuning.shared_payload_bytes_min / 32 {
             self.shared = Some(Bytes::copy_from_slice(&self.bytes));
         }
     }
@@ -109,10 +109,7 @@ impl Connection {
     ) {
         context.count_sent(packets.qos, packets.count());
         if let Some(shared) = &packets.shared {
-            // An output without capacity would count as closed.
-            self.write(context, |out| out.reserve(1));
-            self.output.splice(shared.clone());
-            return context.memory.charge(shared.len());
+            return self.splice_all(shared, packets.id_offsets.iter().copied().zip(ids), context);
         }
         self.write(context, |out| {
             let start = out.len();
@@ -121,6 +118,25 @@ impl Connection {
                 set_packet_id(&mut out[start + offset..], id);
             }
         });
+    }
+
+    /// Only the packet ids, each given with its offset, are this connection's own bytes.
+    fn splice_all(
+        &mut self,
+        packets: &Bytes,
+        ids: impl Iterator<Item = (usize, PacketId)>,
+        context: &mut ShardContext,
+    ) {
+        // An output without capacity would count as closed.
+        self.write(context, |out| out.reserve(1));
+        let mut start = 0;
+        for (offset, id) in ids {
+            self.output.splice(packets.slice(start..offset));
+            self.output.tail().extend(id.get().to_be_bytes());
+            start = offset + size_of::<PacketId>();
+        }
+        self.output.splice(packets.slice(start..));
+        context.memory.charge(packets.len());
     }
 
     /// Copies the encoding that receivers share, and patches it.
