@@ -1,6 +1,6 @@
 //! A client waits only for what its own message needs.
 
-use ringmq_codec::{AckKind, Packet};
+use ringmq_codec::{AckKind, Packet, RetainHandling, SubscriptionOptions};
 use ringmq_model::{Call, Outcome};
 
 use super::*;
@@ -39,6 +39,18 @@ fn what_stores_nothing_passes_a_held_disk_on_the_same_shards_and_link() {
     let call = machine.call(ShardId(2), Call::Publish { message, client_id: "api" });
     machine.settle();
     assert_eq!(machine.outcome(call), Some(&Outcome::Done));
+}
+
+#[test]
+fn a_suback_waits_for_every_shard_also_when_no_retained_message_is_due() {
+    let mut machine = machine();
+    let reader = client(&mut machine, 1, "reader");
+    machine.hold_link(ShardId(1), ShardId(2), true);
+    let options = SubscriptionOptions { retain_handling: RetainHandling::Never, ..QOS_0.into() };
+    machine.send_subscribe(reader, "t", options);
+    assert_eq!(machine.read(reader), []);
+    machine.release_all();
+    assert!(matches!(machine.read(reader)[..], [Received::SubAck(..)]));
 }
 
 #[test]
