@@ -16,7 +16,6 @@ use crate::session::{EncodedBurst, Queued};
 pub struct Burst {
     /// Only to be compared. No subscription changes while a burst is open.
     audiences: SmallVec<*const Subscribers, 4>,
-    is_broadcast: bool,
     qos: QoS,
     packed: Vec<PackedMessage>,
     bytes: Vec<u8>,
@@ -45,16 +44,9 @@ impl Burst {
                 && self.queued_bytes + queued_bytes(routed) <= context.page_bytes())
     }
 
-    pub(super) fn push(
-        &mut self,
-        audiences: &[&Subscribers],
-        routed: &mut RoutedMessage<'_>,
-        context: &ShardContext,
-    ) {
+    pub(super) fn push(&mut self, audiences: &[&Subscribers], routed: &mut RoutedMessage<'_>) {
         if self.is_empty() {
             (self.audiences, self.qos) = (addresses(audiences).collect(), routed.message.qos);
-            let count: usize = audiences.iter().map(|audience| audience.len()).sum();
-            self.is_broadcast = count >= context.setup.tuning.broadcast_subscribers_min;
         }
         self.queued_bytes += queued_bytes(routed);
         self.packed.push(PackedMessage::pack(routed, &mut self.bytes, usize::MAX));
@@ -70,6 +62,7 @@ impl Burst {
         &mut self,
         version: Version,
         granted: QoS,
+        is_broadcast: bool,
         context: &mut ShardContext,
     ) -> &EncodedBurst {
         let qos = self.qos.min(granted);
@@ -79,7 +72,7 @@ impl Burst {
                 packets.append(&packed.unpack(&self.bytes), version, qos, context);
             }
             // So many copies would outgrow the spare buffers, and fresh memory is slow to touch.
-            if self.is_broadcast {
+            if is_broadcast {
                 packets.share(context);
             }
         }

@@ -50,7 +50,7 @@ impl FanOut<'_> {
                 self.end_burst();
             }
             self.context.work.spend_on_message(count / BURST_DELIVERIES_PER_UNIT, ShardSet::EMPTY);
-            return self.burst.push(audiences, routed, self.context);
+            return self.burst.push(audiences, routed);
         }
         self.end_burst();
         self.context.work.spend_on_message(count, ShardSet::EMPTY);
@@ -81,8 +81,10 @@ impl FanOut<'_> {
         let (mut burst, routes) = (std::mem::take(self.burst), self.routes);
         let first = burst.messages().next().expect("the burst has a message").message;
         let (matches, mut others) = (routes.matches(&first), Vec::new());
+        let is_broadcast =
+            matches.subscriber_count() >= self.context.setup.tuning.broadcast_subscribers_min;
         self.for_each_session(&matches.subscribers, |this, subscriptions| {
-            if !this.send_burst(subscriptions, &mut burst) {
+            if !this.send_burst(subscriptions, &mut burst, is_broadcast) {
                 others.push(SmallVec::<_, 2>::from(subscriptions));
             }
         });
@@ -96,7 +98,12 @@ impl FanOut<'_> {
 
     /// Returns `false`, having sent nothing, if the session needs packets of its own or has no room.
     #[inline]
-    fn send_burst(&mut self, subscriptions: &[&Subscriber], burst: &mut Burst) -> bool {
+    fn send_burst(
+        &mut self,
+        subscriptions: &[&Subscriber],
+        burst: &mut Burst,
+        is_broadcast: bool,
+    ) -> bool {
         let is_plain = subscriptions.iter().all(|it| !it.no_local && it.identifier.is_none());
         let granted = subscriptions.iter().map(|it| it.qos).max().unwrap_or_default();
         let client = self.sessions.client_mut(subscriptions[0].session).connected();
@@ -105,7 +112,10 @@ impl FanOut<'_> {
             let is_allowed = session.permissions.is_unrestricted()
                 || burst.messages().all(|routed| session.may_receive(routed.message.topic));
             is_allowed
-                && client.send_burst(burst.packets(version, granted, self.context), self.context)
+                && client.send_burst(
+                    burst.packets(version, granted, is_broadcast, self.context),
+                    self.context,
+                )
         })
     }
 
