@@ -27,10 +27,6 @@ fn drain_and_cancel(machine: &mut Machine) {
     tell_shards(machine, Shard::cancel_drain);
 }
 
-fn cut_power(machine: &mut Machine) {
-    machine.restart(default_setup(3).topology, 0, Duration::ZERO);
-}
-
 /// Its will says its id.
 fn device(client_id: &str) -> Login {
     Login { will: Some(Publication::new("will", client_id).at(QOS_2)), ..Login::new(client_id) }
@@ -76,7 +72,7 @@ fn only_the_wills_of_clients_that_stay_away_come_and_each_once_when_the_grace_en
     let interruptions: [fn(&mut Machine); 3] = [
         |machine| tell_shards(machine, Shard::cancel_drain),
         |machine| restart(machine, Duration::ZERO),
-        cut_power,
+        |machine| cut_power(machine, Duration::ZERO),
     ];
     for (shard_count, interrupt) in [1, 4].into_iter().flat_map(|n| interruptions.map(|it| (n, it)))
     {
@@ -100,7 +96,7 @@ fn only_the_wills_of_clients_that_stay_away_come_and_each_once_when_the_grace_en
         assert_eq!(wills(&mut machine), NOTHING);
         machine.advance(millis(1));
         assert_eq!(wills(&mut machine), ["away0", "away1", "away2", "away3"]);
-        cut_power(&mut machine);
+        cut_power(&mut machine, Duration::ZERO);
         machine.advance(100 * GRACE);
         assert_eq!(wills(&mut machine), NOTHING);
         assert_eq!(machine.gauges()[Gauge::HeldWills], 0);
@@ -208,7 +204,7 @@ fn another_user_may_take_the_client_id_but_ends_only_its_own_will() {
         join_as(&mut machine, user, &Login { client_id: "shared".into(), ..device(user) });
         drain_and_cancel(&mut machine);
     }
-    cut_power(&mut machine);
+    cut_power(&mut machine, Duration::ZERO);
     machine.join(&Login::new("shared"));
     assert_eq!(machine.gauges()[Gauge::HeldWills], 2);
     join_as(&mut machine, "bob", &Login::new("shared"));
@@ -229,7 +225,7 @@ fn a_verified_user_ends_an_anonymous_will_only_if_that_was_left_in_its_name() {
         machine.settle();
     }
     drain_over(&mut machine, Duration::ZERO);
-    cut_power(&mut machine);
+    cut_power(&mut machine, Duration::ZERO);
     for client_id in ["nameless", "eve's", "ada's"] {
         join_as(&mut machine, "ada", &Login::new(client_id));
     }
@@ -265,7 +261,7 @@ fn what_was_acknowledged_for_a_drained_session_comes_after_the_restart() {
     let code = code_for(&mut machine, publisher, Publication::new("t", "in flight"));
     assert_eq!(code, ReasonCode::SUCCESS);
     drain_over(&mut machine, Duration::ZERO);
-    cut_power(&mut machine);
+    cut_power(&mut machine, Duration::ZERO);
     let socket = machine.join(&login);
     assert_eq!(payloads(&mut machine, socket), ["in flight"]);
 }
@@ -292,7 +288,7 @@ fn connack_waits_until_the_held_will_cannot_come_back() {
     }
     machine.release_all();
     machine.join(&Login::new("d"));
-    cut_power(&mut machine);
+    cut_power(&mut machine, Duration::ZERO);
     machine.advance(GRACE);
     assert_eq!(wills(&mut machine), NOTHING);
 }
@@ -339,7 +335,7 @@ fn a_client_whose_will_a_full_store_cannot_take_stays_until_there_is_room_or_no_
             false => tell_shards(&mut machine, |it| it.begin_drain(Duration::ZERO, Duration::ZERO)),
         }
         assert_eq!(machine.read(clean), DRAINED);
-        cut_power(&mut machine);
+        cut_power(&mut machine, Duration::ZERO);
         let mut published = wills(&mut machine);
         assert_eq!(published.is_empty(), has_room);
         machine.advance(GRACE);

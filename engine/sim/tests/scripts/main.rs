@@ -77,6 +77,11 @@ fn leave(machine: &mut Machine, socket: SocketId) {
 /// Stops, and starts again on three shards.
 fn restart(machine: &mut Machine, downtime: Duration) {
     machine.stop();
+    cut_power(machine, downtime);
+}
+
+/// Loses all that is not synced, and starts again on three shards.
+fn cut_power(machine: &mut Machine, downtime: Duration) {
     machine.restart(default_setup(3).topology, 0, downtime);
 }
 

@@ -5,10 +5,6 @@ use ringmq_model::ShardId;
 
 use super::*;
 
-fn cut_power(machine: &mut Machine) {
-    machine.restart(default_setup(3).topology, 0, millis(100));
-}
-
 #[test]
 fn a_qos_2_message_that_had_reached_only_some_shards_arrives_once_everywhere() {
     let mut machine = machine();
@@ -23,7 +19,7 @@ fn a_qos_2_message_that_had_reached_only_some_shards_arrives_once_everywhere() {
     machine.stall(ShardId(2), true);
     machine.publish(socket, publish.clone());
     assert_eq!(machine.read(socket), []);
-    cut_power(&mut machine);
+    cut_power(&mut machine, millis(100));
     let socket = machine.join(&publisher);
     machine.publish(socket, Publication { dup: true, ..publish });
     machine.drain(socket);
@@ -39,7 +35,7 @@ fn assert_drop_is_synced_first(mut machine: Machine, socket: SocketId, reader: &
     assert_eq!(payloads(&mut machine, socket), ["first"]);
     machine.release_all();
     assert_eq!(only_publication(&mut machine, socket).payload, "last");
-    cut_power(&mut machine);
+    cut_power(&mut machine, millis(100));
     let socket = machine.join(reader);
     assert_eq!(payloads(&mut machine, socket), ["last"]);
 }
@@ -89,7 +85,7 @@ fn connack_for_a_new_session_waits_until_the_old_one_cannot_come_back() {
     assert_eq!(machine.read(first), [Received::Closed]);
     machine.release_all();
     assert!(matches!(machine.read(second)[..], [Received::ConnAck { .. }, Received::SubAck(..)]));
-    cut_power(&mut machine);
+    cut_power(&mut machine, millis(100));
     assert!(!resumes(&mut machine, &stored));
 }
 
@@ -106,7 +102,7 @@ fn a_restart_does_not_give_an_ended_sessions_qos_2_message_to_another_member() {
     subscriber(&mut machine, &second, "$share/g/t", QOS_2);
     machine.with_shard(ShardId(1), |shard| shard.kick(&first.client_id));
     machine.disk.sync(usize::MAX);
-    cut_power(&mut machine);
+    cut_power(&mut machine, millis(100));
     let socket = machine.join(&second);
     assert_eq!(payloads(&mut machine, socket), ["free"]);
 }
@@ -126,7 +122,7 @@ fn a_qos_2_message_that_has_moved_on_to_a_stored_member_is_not_routed_again() {
     machine.publish(publisher, Publication::new("t", "once").at(QOS_2));
     machine.settle();
     leave(&mut machine, busy);
-    cut_power(&mut machine);
+    cut_power(&mut machine, millis(100));
     let socket = machine.join(&stored);
     assert_eq!(payloads(&mut machine, socket), ["fills the window", "once"]);
 }
